@@ -1,0 +1,21 @@
+"""Rare-variant association tests. docs/python-api.md describes the names exported here."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `rvtool --help` does not wait for NumPy and numba.
+_EXPORTS = {
+    "DataError": "errors",
+    "Untestable": "errors",
+    "prepare": "genotypes.prepare",
+    "MultiSkat": "engines.multiskat",
+}
+__all__ = list(_EXPORTS)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module 'rvtool' has no attribute {name!r}")
+    return getattr(import_module(f"rvtool.{_EXPORTS[name]}"), name)

@@ -1,0 +1,47 @@
+"""The `rvtool` command, and the boundary that turns expected failures into one message."""
+
+import os
+import sys
+from typing import Any
+
+import click
+
+from rvtool import __version__
+from rvtool.cli.multiskat import multiskat
+from rvtool.cli.simulate import simulate
+from rvtool.errors import DataError
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except DataError as error:
+            raise click.ClickException(str(error)) from None
+        except OSError as error:
+            raise click.ClickException(
+                f"{error.filename or 'cannot write'}: {error.strerror or error}"
+            ) from None
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            sys.exit(130)
+
+
+@click.group(
+    cls=Commands,
+    commands=[multiskat, simulate],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110, "show_default": True},
+)
+@click.version_option(__version__, prog_name="rvtool")
+def cli() -> None:
+    """Rare-variant association tests, gene by gene, from VCF, BCF or PLINK genotypes."""
+
+
+def main() -> None:
+    # BLAS starts its threads on import, and idle ones spin. The parallel work here is across genes.
+    for variable in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"):
+        os.environ[variable] = "1"
+    cli(prog_name="rvtool")

@@ -1,0 +1,71 @@
+"""rvtool multiskat"""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rvtool.cli.options import ScanCommand, refine_option, settings_from, transform_option, weights_option
+from rvtool.cli.types import comma_list
+
+BUILT_IN = ("hom", "het", "phc", "pcsel", "v2")
+
+
+@click.command(cls=ScanCommand, short_help="Several continuous traits together, or one (Multi-SKAT).")
+@comma_list(
+    "--kernel",
+    default=["hom,het,phc,pcsel"],
+    metavar="A,B",
+    help=f"Trait kernels: {', '.join(BUILT_IN)}, or a file with a traits-by-traits matrix.",
+)
+@weights_option("1,25")
+@transform_option
+@refine_option
+def multiskat(kernel: tuple[str, ...], transform: str, refine_below: float, **shared: Any) -> None:
+    """Test each gene against one or more continuous traits with Multi-SKAT.
+
+    `p` combines SKAT and burden tests over the trait kernels.
+    """
+    sources = _kernel_sources(kernel)
+    settings = settings_from(shared)
+
+    from rvtool.cohort.matrix import read_trait_matrix
+    from rvtool.cohort.samples import Study
+    from rvtool.cohort.traits import CONTINUOUS
+    from rvtool.engines.multiskat import MultiSkat
+    from rvtool.scan.run import run_scan
+    from rvtool.scan.settings import Method
+
+    def fit(study: Study) -> MultiSkat:
+        return MultiSkat(
+            study.values,
+            study.covariates,
+            kernels={
+                name: read_trait_matrix(path, study.trait_names) if path else None
+                for name, path in sources.items()
+            },
+            transform=transform,
+            refine_below=refine_below,
+            trait_names=study.trait_names,
+            covariate_names=study.covariate_names,
+        )
+
+    own = {"kernel": kernel, "transform": transform, "refine_below": refine_below}
+    run_scan(Method("multiskat", [CONTINUOUS], True, fit, (1, 25), own), settings)
+
+
+def _kernel_sources(kernels: tuple[str, ...]) -> dict[str, Path | None]:
+    """Each kernel's name in the columns, and its file if it has one."""
+    sources: dict[str, Path | None] = {}
+    for text in kernels:
+        path = None if text.lower() in BUILT_IN else Path(text)
+        if path and not path.is_file():
+            raise click.BadParameter(
+                f"{text!r} is not a file or one of {', '.join(BUILT_IN)}.", param_hint="--kernel"
+            )
+        name = re.sub(r"\W", "_", path.stem) if path else text.lower()
+        if name in sources:
+            raise click.BadParameter(f"two kernels are named {name!r}.", param_hint="--kernel")
+        sources[name] = path
+    return sources

@@ -1,0 +1,211 @@
+"""The options that the association commands share."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+from click import option
+
+from rvtool.cli.types import (
+    FILE,
+    GENOTYPE_SOURCES,
+    GROUPING_SOURCES,
+    MASK_TABLES,
+    Number,
+    comma_list,
+    load_config,
+    one_source,
+)
+
+if TYPE_CHECKING:
+    from rvtool.scan.settings import Settings
+
+Decorator = Callable[[Any], Any]
+
+SECTIONS: dict[str, list[Decorator]] = {
+    "Genotypes (one kind; repeat it for several files)": [
+        option("--vcf", type=FILE, multiple=True, metavar="FILE", help="VCF or BCF. It needs no index."),
+        option("--bfile", type=FILE, multiple=True, metavar="PREFIX", help="PLINK .bed, .bim and .fam."),
+        option("--pfile", type=FILE, multiple=True, metavar="PREFIX", help="PLINK 2 .pgen, .pvar and .psam."),
+        option("--dosage", is_flag=True, help="Read DS or .pgen dosages rather than calls."),
+        option("--min-gq", type=Number(0), default=0, help="Take calls with a lower GQ as missing."),
+        option("--min-dp", type=Number(0), default=0, help="Take calls with a lower DP as missing."),
+        option("--any-filter", is_flag=True, help="Keep variants whose FILTER is not PASS or '.'."),
+        option(
+            "--build",
+            type=click.Choice(["GRCh37", "GRCh38", "other"], case_sensitive=False),
+            metavar="GRCh37|GRCh38|other",
+            help="Places chrX's pseudoautosomal regions; 'other' is another species. [default: from the header]",
+        ),
+    ],
+    "Samples": [
+        option("--pheno", type=FILE, required=True, metavar="FILE", help="Table of traits."),
+        comma_list("--pheno-name", metavar="A,B", help="Traits to test. [default: every column]"),
+        option("--id-column", metavar="NAME", help="Sample ID column; FID_IID joins two. [default: IID]"),
+        option("--covar", type=FILE, metavar="FILE", help="Table of covariates."),
+        comma_list(
+            "--covar-name",
+            metavar="A,B",
+            help="Covariates, from --covar or else --pheno. [default: all of --covar]",
+        ),
+        comma_list("--categorical", metavar="A,B", help="Numeric covariates to take as factors."),
+        comma_list("--missing-code", metavar="A,B", help="Values that mean missing, besides NA; or 'none'."),
+        option(
+            "--sex-name",
+            metavar="NAME",
+            help="Column of sexes (1/2, M/F), for chrX. [default: .fam or .psam]",
+        ),
+        option("--keep", type=FILE, metavar="FILE", help="Analyse only these samples."),
+        option("--remove", type=FILE, metavar="FILE", help="Leave these samples out."),
+    ],
+    "Grouping (one source; with none, the genotypes' own CSQ, ANN, BCSQ or ANNOVAR fields)": [
+        option("--annotations", type=FILE, metavar="FILE", help="A separate annotated VCF or BCF."),
+        option("--set-id", type=FILE, metavar="FILE", help="SKAT: set, variant ID."),
+        option("--anno-file", type=FILE, metavar="FILE", help="regenie annotations."),
+        option("--set-list", type=FILE, metavar="FILE", help="regenie set list."),
+        option(
+            "--weights-col",
+            type=click.IntRange(4),
+            metavar="N",
+            help="Column of --anno-file that holds weights.",
+        ),
+        option("--group-file", type=FILE, metavar="FILE", help="SAIGE or EPACTS groups."),
+        option(
+            "--genes", type=FILE, metavar="FILE", help="Intervals: BED, GTF, GFF3, refFlat or rvtests sets."
+        ),
+        option(
+            "--gene-sets", type=FILE, metavar="FILE", help="Test sets of genes: a set's name, then its genes."
+        ),
+        option("--annotation-key", metavar="KEY", help="The INFO key to read, if there are several."),
+        option(
+            "--transcripts",
+            type=click.Choice(["worst", "canonical"]),
+            default="worst",
+            help="Which transcripts give a variant its consequence.",
+        ),
+        comma_list(
+            "--mask",
+            metavar="NAME",
+            help="A mask, or labels joined by +; 'all' is every variant. Repeatable. "
+            "[default: the defined masks; else lof and lof+missense for consequences; else all]",
+        ),
+        option("--mask-def", type=FILE, metavar="FILE", help="regenie mask definitions."),
+        option("--strict-labels", is_flag=True, help="Stop if a mask names a label that no variant has."),
+    ],
+    "Filters (all bounds are inclusive)": [
+        comma_list(
+            "--max-maf", item=Number(0, 0.5, min_open=True), metavar="A,B", help="MAF bounds. [default: 0.01]"
+        ),
+        option("--min-mac", type=Number(0), default=5, help="Fewest minor alleles in a test."),
+        option("--min-variants", type=click.IntRange(1), default=1, help="Fewest variants in a test."),
+        option(
+            "--max-missing",
+            type=Number(0, 1),
+            default=0.15,
+            help="Largest share of missing calls in a variant.",
+        ),
+        option(
+            "--region", multiple=True, metavar="CHROM[:START-END]", help="Use only variants here. Repeatable."
+        ),
+        comma_list("--gene", metavar="A,B", help="Test only these genes."),
+    ],
+    "Run": [
+        option("--out", type=str, required=True, metavar="PREFIX", help="Start of the output files' names."),
+        option(
+            "--config",
+            type=FILE,
+            callback=load_config,
+            is_eager=True,
+            expose_value=False,
+            metavar="FILE",
+            help="TOML file of options and masks. The command line wins.",
+        ),
+        option("--seed", type=int, default=1, help="Seed for resampling."),
+        option(
+            "--jobs",
+            type=click.IntRange(1),
+            metavar="N",
+            help="Worker processes. [default: the CPUs available]",
+        ),
+        option("--dry-run", is_flag=True, help="Report samples, genes and masks, and test nothing."),
+        option("--no-plots", is_flag=True, help="Write the tables alone."),
+        option("--write-samples", is_flag=True, help="List the analysed samples in OUT.samples.tsv."),
+        option("--quiet", is_flag=True, help="Print only warnings and errors."),
+    ],
+}
+
+transform_option = option(
+    "--transform",
+    type=click.Choice(["rint", "rint-residuals", "none"]),
+    default="rint",
+    help="Rank-normalise each continuous trait, its residuals, or neither.",
+)
+refine_option = option(
+    "--refine-below",
+    type=Number(0, 1),
+    default=0.05,
+    help="Resample when the asymptotic p-value is below this; 0 never does.",
+)
+
+
+def weights_option(default: str) -> Decorator:
+    return comma_list(
+        "--weights",
+        item=Number(0, 1000, min_open=True),
+        length=2,
+        metavar="A,B",
+        help=f"Weight variants by Beta(MAF; A, B). [default: {default}]",
+    )
+
+
+class ScanCommand(click.Command):
+    """A command with the shared options, which its help lists by section after its own."""
+
+    def __init__(self, *arguments: Any, **attributes: Any) -> None:
+        super().__init__(*arguments, **attributes)
+        self.sections = {"Method": list(self.params)}
+        for title, decorators in SECTIONS.items():
+            before = len(self.params)
+            for decorator in decorators:
+                decorator(self)
+            self.sections[title] = self.params[before:]
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, params in self.sections.items():
+            with formatter.section(title):
+                formatter.write_dl([record for param in params if (record := param.get_help_record(ctx))])
+
+
+def settings_from(values: dict[str, Any]) -> "Settings":
+    """Check the shared options against each other, and sort them into their groups."""
+    if not one_source(values, GENOTYPE_SOURCES):
+        raise click.UsageError("Give the genotypes with --vcf, --bfile or --pfile.")
+    one_source(values, GROUPING_SOURCES)
+    if values["weights_col"] and not values["anno_file"]:
+        raise click.UsageError("--weights-col needs --anno-file.")
+    out = FILE.convert(values["out"], None, None)
+    if not values["out"] or values["out"].endswith(("/", ".")):
+        raise click.UsageError(
+            "--out is the start of the files' names, such as results/lipids, not a folder."
+        )
+
+    from rvtool.cohort.samples import CohortOptions
+    from rvtool.genotypes.genome import Region
+    from rvtool.grouping.choose import GroupingOptions
+    from rvtool.scan.settings import Filters, GenotypeOptions, RunOptions, Settings
+
+    try:
+        for text in values["region"]:
+            Region.parse(text)
+    except ValueError as error:
+        raise click.UsageError(f"--region {error}.") from None
+    masks = click.get_current_context().meta.get(MASK_TABLES, {})
+    given = {name: value for name, value in values.items() if value != ()} | {"out": out, "masks": masks}
+
+    def group(kind: Any) -> Any:
+        return kind(
+            **{field.name: given[field.name] for field in dataclasses.fields(kind) if field.name in given}
+        )
+
+    return Settings(*map(group, (GenotypeOptions, CohortOptions, GroupingOptions, Filters, RunOptions)))

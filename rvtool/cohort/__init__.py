@@ -1,0 +1,1 @@
+"""Phenotype and covariate tables, matched to the genotyped samples."""

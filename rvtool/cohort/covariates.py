@@ -1,0 +1,64 @@
+"""Covariates: numbers as they are, and factors as indicator columns."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rvtool.arrays import Array
+from rvtool.cohort.table import Column
+from rvtool.cohort.values import labels, numbers
+from rvtool.errors import DataError, examples
+from rvtool.stats.linear import orthonormal_basis
+
+log = logging.getLogger(__name__)
+
+MAX_LEVELS = 200
+
+
+@dataclass(frozen=True)
+class Covariate:
+    """A factor's values are places in `levels`. NaN is missing."""
+
+    name: str
+    values: Array
+    levels: tuple[str, ...] = ()
+
+    def take(self, rows: Array) -> "Covariate":
+        return replace(self, values=self.values[rows])
+
+
+def read_covariate(column: Column, categorical: bool, missing_codes: Sequence[str] | None) -> Covariate:
+    values = None if categorical else numbers(column, missing_codes)
+    if values is not None:
+        return Covariate(column.name, values)
+    words = labels(column, missing_codes)
+    levels = sorted({word for word in words if word is not None})
+    if len(levels) > min(MAX_LEVELS, max(10, len(words) // 2)):
+        raise DataError(
+            f"{column.path}: covariate {column.name!r} has {len(levels)} different labels ({examples(levels)}), "
+            "too many for a factor. Write it as plain numbers, or leave it out with --covar-name"
+        )
+    code = {None: np.nan, **{level: float(index) for index, level in enumerate(levels)}}
+    return Covariate(column.name, np.array([code[word] for word in words]), tuple(levels))
+
+
+def design_matrix(covariates: Sequence[Covariate], n_samples: int) -> tuple[Array, list[str]]:
+    """The columns that add to the intercept and to those before them, and their names."""
+    columns: dict[str, Array] = {}
+    for covariate in covariates:
+        if not covariate.levels:
+            columns[covariate.name] = covariate.values
+            continue
+        counts = np.bincount(covariate.values.astype(int))
+        present = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+        for code in present[1:] if len(present) > 1 else present:  # the commonest level is the reference
+            columns[f"{covariate.name}={covariate.levels[code]}"] = covariate.values == code
+    names = list(columns)
+    matrix = np.array(list(columns.values()), dtype=float).reshape(len(names), n_samples).T
+    _, kept = orthonormal_basis(matrix)
+    for index in sorted(set(range(len(names))).difference(kept)):
+        cause = "constant" if np.ptp(matrix[:, index]) == 0 else "collinear with those before it"
+        log.warning(f"covariate {names[index]!r} is dropped: it is {cause}")
+    return matrix[:, kept], [names[index] for index in kept]

@@ -1,0 +1,211 @@
+"""Matching the tables to the genotyped samples, and choosing each analysis's samples."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from rvtool.arrays import Array
+from rvtool.cohort.covariates import Covariate, design_matrix, read_covariate
+from rvtool.cohort.table import JOINED_ID, Column, Table
+from rvtool.cohort.traits import Trait, read_trait
+from rvtool.cohort.values import labels
+from rvtool.errors import DataError, examples
+from rvtool.text import bad_line, rows
+
+log = logging.getLogger(__name__)
+
+SEX_CODES = {None: 0, "0": 0, "1": 1, "m": 1, "male": 1, "2": 2, "f": 2, "female": 2}  # to PLINK's
+
+
+@dataclass(frozen=True)
+class CohortOptions:
+    pheno: Path
+    pheno_name: Sequence[str] = ()
+    id_column: str | None = None
+    covar: Path | None = None
+    covar_name: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    missing_code: Sequence[str] = ()
+    levels: Sequence[str] = ()
+    sex_name: str | None = None
+    keep: Path | None = None
+    remove: Path | None = None
+
+
+@dataclass(frozen=True)
+class Study:
+    """The traits that are tested together, on the samples that have them all."""
+
+    samples: Array  # indices into the genotyped samples, increasing
+    traits: list[Trait]
+    covariates: Array
+    covariate_names: list[str]
+    left_out: dict[str, int]  # samples, by cause
+
+    @property
+    def name(self) -> str:
+        return ",".join(trait.name for trait in self.traits)
+
+    @property
+    def trait_names(self) -> list[str]:
+        return [trait.name for trait in self.traits]
+
+    @property
+    def values(self) -> Array:
+        return np.column_stack([trait.values for trait in self.traits])
+
+
+@dataclass
+class Cohort:
+    """Traits and covariates for every genotyped sample, with NaN where a table has no row."""
+
+    traits: list[Trait]
+    covariates: list[Covariate]
+    sex: Array | None
+    excluded: dict[str, Array] = field(default_factory=dict)
+
+    def study(self, traits: Sequence[Trait]) -> Study:
+        causes = self.excluded | {
+            f"no {item.name}": np.isnan(item.values) for item in (*traits, *self.covariates)
+        }
+        kept = np.ones(len(traits[0].values), bool)
+        left_out = {}
+        for cause, applies in causes.items():
+            if count := int((kept & applies).sum()):
+                left_out[cause] = count
+            kept &= ~applies
+        samples = np.flatnonzero(kept)
+        losses = ", ".join(f"{count} {cause}" for cause, count in left_out.items())
+        if not len(samples):
+            raise DataError(f"no sample is left to analyse. Left out, in turn: {losses}")
+        log.info(f"{len(samples)} samples analysed" + (f"; left out, in turn: {losses}" if losses else ""))
+        own = [trait.take(samples) for trait in traits]
+        for trait, whole in zip(own, traits):
+            lost = int((~np.isnan(whole.values)).sum()) - len(samples)
+            log.info(f"  {trait.summary()}" + (f"; {lost} measured samples are not used" if lost else ""))
+        matrix, names = design_matrix(
+            [covariate.take(samples) for covariate in self.covariates], len(samples)
+        )
+        log.info(f"  covariates: {', '.join(names) or 'none'}")
+        return Study(samples, own, matrix, names, left_out)
+
+
+def load_cohort(options: CohortOptions, genotyped: Sequence[str], accepted: Sequence[str]) -> Cohort:
+    """Read the tables. `accepted` lists the kinds of trait that the command can test."""
+    pheno = Table(options.pheno, options.id_column, options.pheno_name)
+    covar = Table(options.covar, options.id_column, options.covar_name) if options.covar else pheno
+    covariate_names = list(dict.fromkeys([*options.covar_name, *options.categorical]))
+    trait_names = list(dict.fromkeys(options.pheno_name)) or pheno.data_names([*covariate_names, "sex"])
+    if not trait_names:
+        raise DataError(f"{options.pheno} has no trait column")
+    if options.covar and not options.covar_name:
+        if not (covariate_names := covar.data_names(trait_names)):
+            raise DataError(
+                f"{options.covar} has no column but IDs and traits; name covariates with --covar-name"
+            )
+    if both := {name.lower() for name in trait_names} & {name.lower() for name in covariate_names}:
+        raise DataError(f"{examples(sorted(both))} cannot be both a trait and a covariate")
+    factors = {covar.names[covar.find(name)] for name in options.categorical}
+
+    wanted = {pheno: list(trait_names)}
+    wanted.setdefault(covar, []).extend(covariate_names)
+    sex_table = covar if options.sex_name and covar.has(options.sex_name) else pheno
+    wanted[sex_table] += [options.sex_name] if options.sex_name else []
+    columns, row_of, excluded = {}, {}, _listed_samples(options, genotyped)
+    for table, names in wanted.items():
+        ids, columns[table] = table.read(names)
+        row_of[table] = _match(table, ids, genotyped)
+        excluded[f"not in {table.path.name}"] = row_of[table] < 0
+
+    def aligned(values: Array, table: Table) -> Array:
+        return np.where(row_of[table] < 0, np.nan, values[row_of[table]])
+
+    codes = options.missing_code or None
+    # 0 is PLINK's missing case status, but an ordinary value of any covariate.
+    covariate_codes = [code for code in options.missing_code if code != "0"] or None
+    traits = [read_trait(columns[pheno][name], accepted, options.levels, codes) for name in trait_names]
+    covariates = [
+        read_covariate(columns[covar][name], columns[covar][name].name in factors, covariate_codes)
+        for name in covariate_names
+    ]
+    sex = aligned(_read_sex(columns[sex_table][options.sex_name]), sex_table) if options.sex_name else None
+    return Cohort(
+        [Trait(trait.name, trait.kind, aligned(trait.values, pheno), trait.levels) for trait in traits],
+        [Covariate(item.name, aligned(item.values, covar), item.levels) for item in covariates],
+        None if sex is None else np.nan_to_num(sex).astype(np.int8),
+        excluded,
+    )
+
+
+def _match(table: Table, ids: list[str], genotyped: Sequence[str]) -> Array:
+    """Each genotyped sample's row in the table, or -1."""
+    if ids == genotyped:
+        log.info(f"{table.path}: {len(ids)} samples, all genotyped")
+        return np.arange(len(ids))
+    row = dict(zip(ids, range(len(ids))))
+    rows_found = np.array([row.pop(name, -1) for name in genotyped], dtype=np.intp)
+    log.info(f"{table.path}: {len(ids)} samples, {len(ids) - len(row)} of them genotyped")
+
+    def loose(name: str) -> str:
+        return name.lower().removesuffix(".0").lstrip("0")
+
+    spare = {loose(name): name for name in row}
+    near = [
+        (spare[loose(name)], name)
+        for name, at in zip(genotyped, rows_found)
+        if at < 0 and loose(name) in spare
+    ]
+    if near:
+        raise DataError(
+            f"{table.path}: {len(near)} sample IDs differ from the genotypes' only in letter case or zeros, such as "
+            f"{near[0][0]!r} for {near[0][1]!r}. IDs are compared as text, so restore their spelling"
+        )
+    if len(row) == len(ids):
+        advice = "Name the right ID column with --id-column"
+        if table.has("FID") and not table.joins_fid:
+            families = table.read(["FID"])[1]["FID"].cells
+            if not {f"{fid.strip()}_{iid}" for fid, iid in zip(families, ids)}.isdisjoint(genotyped):
+                advice = f"They would match with --id-column {JOINED_ID}"
+        raise DataError(
+            f"{table.path} shares no sample with the genotypes: it has {len(ids)} IDs like {examples(ids)}, "
+            f"and they have {len(genotyped)} like {examples(genotyped)}. {advice}"
+        )
+    return rows_found
+
+
+def _listed_samples(options: CohortOptions, genotyped: Sequence[str]) -> dict[str, Array]:
+    excluded = {}
+    for path, cause, keeps in ((options.keep, "not in --keep", True), (options.remove, "in --remove", False)):
+        if path is None:
+            continue
+        ids, width = set(), 0
+        for number, fields in rows(path):
+            width = width or len(fields)
+            if len(fields) != width:
+                raise bad_line(
+                    path, number, f"{width} fields (IID, or FID and IID) like the first row", fields
+                )
+            ids.add("_".join(fields[:2]) if options.id_column == JOINED_ID else fields[:2][-1])
+        listed = np.array([name in ids for name in genotyped])
+        log.info(f"{path}: {len(ids)} samples, {listed.sum()} of them genotyped")
+        if ids and not listed.any():
+            raise DataError(
+                f"{path} names no genotyped sample: it has {examples(sorted(ids))}, not {examples(genotyped)}"
+            )
+        excluded[cause] = listed != keeps
+    return excluded
+
+
+def _read_sex(column: Column) -> Array:
+    words = labels(column, None)
+    for row, word in enumerate(words):
+        if word not in SEX_CODES:
+            raise column.fault(row, "is not a sex: use 1, M or male, and 2, F or female")
+    if "0" in words and "2" not in words:
+        raise column.fault(
+            words.index("0"), "suggests 0/1 coding, which could go either way: use 1 for male, 2 for female"
+        )
+    return np.array([SEX_CODES[word] for word in words])

@@ -1,0 +1,119 @@
+"""Traits: their kind, and their coding as numbers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rvtool.arrays import Array
+from rvtool.cohort.table import Column
+from rvtool.cohort.values import labels, numbers
+from rvtool.errors import DataError, examples
+
+CONTINUOUS, BINARY, ORDINAL = "continuous", "binary", "ordinal"
+MAX_ORDINAL_LEVELS = 10  # whole numbers with more distinct values than this count as continuous
+WORD_PAIRS = (
+    ("control", "case"),
+    ("no", "yes"),
+    ("n", "y"),
+    ("false", "true"),
+    ("f", "t"),
+    ("unaffected", "affected"),
+)
+COMMANDS = {
+    CONTINUOUS: "`rvtool multiskat`",
+    BINARY: "`rvtool kbac` or `rvtool pomskat`",
+    ORDINAL: "`rvtool pomskat`",
+}
+
+
+@dataclass(frozen=True)
+class Trait:
+    """A binary or ordinal trait is coded 0, 1, ... in the order of its `levels`. NaN is missing."""
+
+    name: str
+    kind: str
+    values: Array
+    levels: tuple[str, ...] = ()
+
+    def take(self, rows: Array) -> "Trait":
+        return replace(self, values=self.values[rows])
+
+    def summary(self) -> str:
+        if self.kind == CONTINUOUS:
+            return f"{self.name}: continuous"
+        counts = np.bincount(self.values.astype(int), minlength=len(self.levels))
+        if self.kind == BINARY:
+            return f"{self.name}: {counts[1]} cases ({self.levels[1]}) and {counts[0]} controls ({self.levels[0]})"
+        return f"{self.name}: ordinal, " + " < ".join(
+            f"{level} ({n})" for level, n in zip(self.levels, counts)
+        )
+
+
+def read_trait(
+    column: Column, accepted: Sequence[str], levels: Sequence[str], missing_codes: Sequence[str] | None
+) -> Trait:
+    """The trait in `column`, refused unless its kind is among `accepted`."""
+    trait = (
+        _with_levels(column, levels, missing_codes) if levels else _inferred(column, accepted, missing_codes)
+    )
+    if trait.kind in accepted:
+        return trait
+    coding = f" ({examples(trait.levels, 6)})" if trait.levels else ""
+    message = f"trait {trait.name!r} is {trait.kind}{coding}; test it with {COMMANDS[trait.kind]}"
+    if BINARY in accepted and trait.levels == ("0", "1", "2"):
+        message += ". If 0 means missing, as in PLINK, give --missing-code=0"
+    if ORDINAL in accepted:
+        message += ", or list its values in order with --levels"
+    raise DataError(message)
+
+
+def _inferred(column: Column, accepted: Sequence[str], missing_codes: Sequence[str] | None) -> Trait:
+    values = numbers(column, missing_codes)
+    if values is None:
+        words = {word for word in labels(column, missing_codes) if word is not None}
+        pair = next((pair for pair in WORD_PAIRS if words <= set(pair)), None)
+        if pair:
+            return _with_levels(column, pair, missing_codes)
+        where = (
+            "" if ORDINAL in accepted or len(words) == 2 and BINARY in accepted else " to `rvtool pomskat`"
+        )
+        raise DataError(
+            f"trait {column.name!r} holds words ({examples(sorted(words), 6)}), not numbers. "
+            f"If they are ordered categories, give --levels LOW,...,HIGH{where}"
+        )
+    distinct = np.unique(values[~np.isnan(values)])
+    if len(distinct) < 2:
+        held = f"the single value {distinct[0]:g}" if len(distinct) else "no value"
+        raise DataError(f"trait {column.name!r} has {held}, so there is nothing to compare")
+    whole = (distinct == distinct.round()).all()
+    if len(distinct) > 2 and not (len(distinct) <= MAX_ORDINAL_LEVELS and (whole or ORDINAL in accepted)):
+        return Trait(column.name, CONTINUOUS, values)
+    names = tuple(f"{value:g}" for value in distinct)
+    if (
+        len(names) == 2
+        and names not in (("0", "1"), ("1", "2"))
+        and BINARY in accepted
+        and ORDINAL not in accepted
+    ):
+        raise DataError(
+            f"trait {column.name!r} is coded {' and '.join(names)}; recode it as 0/1, or give --levels CONTROL,CASE"
+        )
+    codes = np.where(np.isnan(values), np.nan, np.searchsorted(distinct, values))
+    return Trait(column.name, BINARY if len(names) == 2 else ORDINAL, codes, names)
+
+
+def _with_levels(column: Column, levels: Sequence[str], missing_codes: Sequence[str] | None) -> Trait:
+    def spelling(text: str) -> str:
+        return text.lower().removesuffix(".0")
+
+    order = {spelling(level): float(code) for code, level in enumerate(levels)}
+    if len(order) < max(len(levels), 2):
+        raise DataError("--levels needs two or more different values")
+    codes = np.full(len(column.cells), np.nan)
+    for row, (cell, word) in enumerate(zip(column.cells, labels(column, missing_codes))):
+        if spelling(cell.strip()) in order:
+            codes[row] = order[spelling(cell.strip())]
+        elif word is not None:
+            raise column.fault(row, f"is not among the levels {examples(levels, 12)}")
+    return Trait(column.name, BINARY if len(levels) == 2 else ORDINAL, codes, tuple(levels))

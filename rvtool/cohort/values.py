@@ -1,0 +1,117 @@
+"""From a column's text to numbers or labels, with missing values and their codes."""
+
+import logging
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from rvtool.arrays import Array
+from rvtool.cohort.table import Column
+
+log = logging.getLogger(__name__)
+
+MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "nan", "-nan", ".", "null", "<na>"})
+SENTINELS = (-9, -99, -999, -9999)
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_TYPED_MINUS = str.maketrans("\N{MINUS SIGN}", "-")
+
+
+def labels(column: Column, missing_codes: Sequence[str] | None) -> list[str | None]:
+    """Each cell in lower case, or None if it is missing."""
+    codes = ("-9",) if missing_codes is None else [code.lower() for code in missing_codes if code != "none"]
+    missing = MISSING_WORDS.union(codes)
+    # PLINK's missing category is NONE; in any other case "none" is an ordinary level.
+    meaning = {
+        cell: None if cell.strip() == "NONE" or cell.strip().lower() in missing else cell.strip().lower()
+        for cell in set(column.cells)
+    }
+    return [meaning[cell] for cell in column.cells]
+
+
+def numbers(column: Column, missing_codes: Sequence[str] | None) -> Array | None:
+    """The column with NaN for missing values, or None if it is mostly words.
+
+    With `missing_codes` None, -9 and its like are missing where they cannot be values, and refused where
+    they could be.
+    """
+    cells = column.cells
+    try:
+        values = np.array(cells, dtype=float)
+        if "_" in "".join(cells):  # Python reads 1_2 as twelve
+            raise ValueError
+    except ValueError:
+        parsed = _parse_distinct(column, missing_codes or ())
+        if parsed is None:
+            return None
+        values = np.array([parsed[cell] for cell in cells])
+    if (huge := np.abs(values) > 1e100).any():
+        raise column.fault(int(huge.argmax()), "is infinite or too large; write NA if it is missing")
+    if column.delimiter == ";":
+        _refuse_thousands(column, ".")
+    if missing_codes is None:
+        _blank_sentinels(column, values)
+    else:
+        values[np.isin(values, [float(code) for code in missing_codes if _NUMBER.fullmatch(code)])] = np.nan
+    return values
+
+
+def _parse_distinct(column: Column, missing_codes: Sequence[str]) -> dict[str, float] | None:
+    missing = MISSING_WORDS.union(["none"], (code.lower() for code in missing_codes))
+    parsed, words, marks = {}, set(), set()
+    for cell in set(column.cells):
+        text = cell.strip().translate(_TYPED_MINUS)
+        if _NUMBER.fullmatch(text):
+            parsed[cell] = float(text.replace(",", "."))
+            marks.update({",", "."}.intersection(text))
+        elif text.lower() in missing:
+            parsed[cell] = np.nan
+        else:
+            words.add(cell)
+    if words:
+        is_word = [cell in words for cell in column.cells]
+        n_numbers = sum(cell not in words and not np.isnan(parsed[cell]) for cell in column.cells)
+        if sum(is_word) > n_numbers:
+            return None
+        raise column.fault(
+            is_word.index(True),
+            "is not a number. Correct it, or name it in --missing-code or the column in --categorical",
+        )
+    if "," in marks:
+        if "." in marks:
+            raise column.fault(_first_with(column, ","), "has a comma, but other values have a decimal point")
+        if column.delimiter != ";":
+            _refuse_thousands(column, ",")
+    return parsed
+
+
+def _first_with(column: Column, mark: str) -> int:
+    return next(row for row, cell in enumerate(column.cells) if mark in cell)
+
+
+def _refuse_thousands(column: Column, mark: str) -> None:
+    """1,234 or 1.234 is ambiguous if no other value in the column shows what the mark means."""
+    marked = [cell.strip() for cell in column.cells if mark in cell and cell.strip() != "."]
+    if marked and all(_GROUPED.fullmatch(cell) for cell in marked):
+        raise column.fault(
+            _first_with(column, marked[0]),
+            "could be decimals or thousands; save the table with tabs, decimal points and no thousands separator",
+        )
+
+
+def _blank_sentinels(column: Column, values: Array) -> None:
+    is_code = np.isin(values, SENTINELS)
+    if not is_code.any():
+        return
+    others = values[~is_code & ~np.isnan(values)]
+    for code in np.unique(values[is_code]):
+        rows = np.flatnonzero(values == code)
+        # It could be a value if the others come near it.
+        if len(others) and others.min() < 0.8 * code:
+            raise column.fault(
+                int(rows[0]),
+                f"could be a value or a missing code; give --missing-code={code:g} or --missing-code=none",
+            )
+        values[rows] = np.nan
+        log.info(f"{column.name}: {code:g} is read as missing ({len(rows)} rows)")

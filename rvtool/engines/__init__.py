@@ -1,0 +1,1 @@
+"""The association tests: arrays in, a frozen result out."""

@@ -1,0 +1,1 @@
+"""VCF, BCF, .bed and .pgen as sparse blocks of carriers."""

@@ -1,0 +1,101 @@
+"""Chromosome names, their order, and how many copies of each a sample has."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from rvtool.arrays import Array
+from rvtool.errors import DataError
+
+DIPLOID, X_LINKED, Y_LINKED, HAPLOID = range(4)
+UNKNOWN, MALE, FEMALE = range(3)  # PLINK's codes
+NON_PAR = {"GRCh37": (2_699_521, 154_931_043), "GRCh38": (2_781_480, 155_701_382)}
+X_LENGTHS = {155_270_560: "GRCh37", 156_040_895: "GRCh38"}
+
+_PREFIXED = re.compile(r"(?:chr)?(\d\w*|[IVXYZW]+|MT?|Un.*|[XY]_.*|PAR[12])", re.IGNORECASE)
+_PLINK_CODES = {"23": "X", "24": "Y", "25": "X", "26": "MT"}
+_ALIASES = {"M": "MT", "XY": "X", "PAR1": "X", "PAR2": "X"}
+_PAR_CODES = ("25", "XY", "PAR1", "PAR2")
+
+
+class Region(NamedTuple):
+    """1-based and inclusive."""
+
+    chrom: str
+    start: int
+    end: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Region":
+        match = re.fullmatch(r"(.+):(\d[\d,]{0,15})(?:-(\d[\d,]{0,15}))?", text)
+        if not match:
+            if ":" in text or not text:
+                raise ValueError(f"{text!r} is not CHROM or CHROM:START-END")
+            return cls(text, 0, 2**62)
+        start, end = (int(part.replace(",", "")) for part in (match[2], match[3] or match[2]))
+        if end < start:
+            raise ValueError(f"{text!r} ends before it starts")
+        return cls(match[1], start, end)
+
+
+def _bare(name: str) -> str:
+    match = _PREFIXED.fullmatch(name)
+    return name if not match else match[1].upper() if len(match[1]) < 5 else match[1]
+
+
+def looks_human(contigs: Iterable[str]) -> bool:
+    """False if 23 cannot be PLINK's code for X: there is an X as well, or a chromosome past 26."""
+    names = {_bare(name) for name in contigs}
+    return not ({"23", "X"} <= names or any(str(number) in names for number in range(27, 100)))
+
+
+def genome_order(chrom: str) -> tuple[int, int, str]:
+    if chrom.isascii() and chrom.isdigit() and len(chrom) < 10:
+        return 0, int(chrom), ""
+    return 1, {"X": 0, "Y": 1, "MT": 2}.get(chrom, 3), chrom
+
+
+@dataclass
+class Genome:
+    """`build` is GRCh37, GRCh38, "other" for another species, or None for a human build not yet known."""
+
+    build: str | None = None
+    _names: dict[str, str] = field(default_factory=dict, repr=False)
+
+    def chrom(self, name: str) -> str:
+        """One spelling for each chromosome: chr1 is 1, and in humans 23 is X."""
+        if name not in self._names:
+            bare = _bare(name)
+            bare = _ALIASES.get(bare, bare)
+            self._names[name] = bare if self.build == "other" else _PLINK_CODES.get(bare, bare)
+        return self._names[name]
+
+    def ploidy_kind(self, name: str, pos: int, haploid_calls: bool, sexes_known: bool) -> int:
+        chrom = self.chrom(name)
+        if chrom != "X":
+            return Y_LINKED if chrom == "Y" else HAPLOID if chrom == "MT" else DIPLOID
+        if haploid_calls:
+            return X_LINKED
+        if not sexes_known or self.build == "other" or _bare(name) in _PAR_CODES:
+            return DIPLOID
+        verdicts = {
+            first <= pos <= last for build, (first, last) in NON_PAR.items() if self.build in (None, build)
+        }
+        if len(verdicts) > 1:
+            raise DataError(
+                f"{name}:{pos} is pseudoautosomal in only one of the human builds; "
+                "give --build GRCh37 or --build GRCh38"
+            )
+        return X_LINKED if verdicts.pop() else DIPLOID
+
+
+def copies(sex: Array) -> Array:
+    """Chromosome copies, by ploidy kind and sample."""
+    table = np.full((4, len(sex)), 2, np.int8)
+    table[X_LINKED] = np.where(sex == MALE, 1, 2)
+    table[Y_LINKED] = sex == MALE if (sex == MALE).any() else sex != FEMALE
+    table[HAPLOID] = 1
+    return table

@@ -1,0 +1,161 @@
+"""From ALT calls to a block of minor-allele carriers: frequencies, flips, imputation and weights."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from rvtool.arrays import Array
+from rvtool.errors import DataError
+from rvtool.genotypes.calls import Calls
+from rvtool.jit import jit
+from rvtool.stats.block import Block
+
+SLACK = 1 + 1e-9  # bounds are inclusive, whatever the rounding of a ratio
+
+
+@dataclass(frozen=True)
+class Ploidy:
+    """copies[kind, sample] is how many copies of a chromosome a sample has; `kind` has one per variant."""
+
+    copies: Array
+    totals: Array  # kinds x (copies, samples with any)
+
+    @classmethod
+    def of(cls, copies: Array) -> "Ploidy":
+        return cls(copies, np.stack([copies.sum(axis=1), (copies > 0).sum(axis=1)], axis=1))
+
+
+@dataclass(frozen=True)
+class Prepared:
+    block: Block  # the variants that pass; `block.source` says which they are
+    dropped: dict[str, Array]  # for each reason, whether it applies to each variant
+
+
+def prepare_calls(calls: Calls, ploidy: Ploidy, kind: Array, max_maf: float, max_missing: float) -> Prepared:
+    """Count each variant's minor allele, and keep the variants within the bounds. Weights are 1."""
+    alt, lost_copies, n_missing = _count(calls.bounds, calls.sample, calls.dosage, ploidy.copies, kind)
+    copies, n_callable = ploidy.totals[kind].T
+    copies = copies - lost_copies
+    flipped = 2 * alt > copies
+    mac = np.where(flipped, copies - alt, alt)
+    maf = mac / np.maximum(copies, 1)
+    too_sparse = n_missing > max_missing * n_callable * SLACK
+    dropped = {
+        "too many missing calls": too_sparse,
+        "monomorphic": ~too_sparse & (mac <= 0),
+        "above the MAF bound": ~too_sparse & (maf > max_maf * SLACK),
+    }
+    kept = np.flatnonzero(~too_sparse & (mac > 0) & (maf <= max_maf * SLACK))
+    entries = _minor_entries(calls.bounds, calls.sample, calls.dosage, ploidy.copies, kind, kept, flipped)
+    block = Block(
+        ploidy.copies.shape[1], *entries, maf[kept], mac[kept], np.ones(len(kept)), flipped[kept], kept
+    )
+    return Prepared(block, dropped)
+
+
+def beta_weights(maf: Array, a: float, b: float) -> Array:
+    """The Beta(a, b) density at each MAF."""
+    log_beta = math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
+    return np.exp((a - 1) * np.log(maf) + (b - 1) * np.log1p(-maf) - log_beta)
+
+
+def prepare(
+    genotypes: Any,
+    *,
+    max_maf: float = 0.01,
+    max_missing: float = 0.15,
+    weights: tuple[float, float] | Array = (1, 25),
+) -> Block:
+    """A block for an engine's `test`, from a diploid samples-by-variants matrix.
+
+    Parameters
+    ----------
+    genotypes : a NumPy or SciPy sparse array of ALT dosages from 0 to 2, with NaN for missing calls
+    max_maf, max_missing : inclusive bounds for each variant
+    weights : a tuple (a, b) for Beta(MAF; a, b), or an array with a weight for each column
+    """
+    calls, (n_samples, n_variants) = _as_calls(genotypes)
+    if (calls.dosage < 0).any() or (calls.dosage > 2).any():
+        raise DataError("genotypes must lie between 0 and 2, with NaN for a missing call")
+    diploid = Ploidy.of(np.full((1, n_samples), 2, np.int8))
+    block = prepare_calls(calls, diploid, np.zeros(n_variants, np.int8), max_maf, max_missing).block
+    if isinstance(weights, tuple):
+        return replace(block, weight=beta_weights(block.maf, *weights))
+    given = np.asarray(weights, dtype=float)
+    if given.shape != (n_variants,) or not np.isfinite(given).all() or (given < 0).any():
+        raise DataError(f"weights must be {n_variants} finite numbers, none of them negative")
+    return replace(block, weight=given[block.source])
+
+
+def _as_calls(genotypes: Any) -> tuple[Calls, tuple[int, int]]:
+    if hasattr(genotypes, "tocsc"):
+        matrix = genotypes.tocsc(copy=True)
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+        bounds, sample, dosage = matrix.indptr, matrix.indices, matrix.data
+    else:
+        matrix = np.asarray(genotypes)
+        if matrix.ndim != 2:
+            raise DataError(f"genotypes must be samples by variants, but their shape is {matrix.shape}")
+        variant, sample = np.nonzero((matrix != 0).T)
+        bounds, dosage = np.searchsorted(variant, np.arange(matrix.shape[1] + 1)), matrix[sample, variant]
+    return Calls(bounds.astype(np.int64), sample.astype(np.int32), dosage.astype(np.float32)), matrix.shape
+
+
+@jit
+def _count(
+    bounds: Array, sample: Array, dosage: Array, copies: Array, kind: Array
+) -> tuple[Array, Array, Array]:
+    """Each variant's ALT alleles, and the chromosome copies and samples lost to missing calls."""
+    alt, lost_copies, n_missing = np.zeros(len(kind)), np.zeros(len(kind)), np.zeros(len(kind))
+    for j in range(len(kind)):
+        own = copies[kind[j]]
+        doubled, lost, missing = 0.0, 0, 0
+        for entry in range(bounds[j], bounds[j + 1]):
+            ploidy = own[sample[entry]]
+            absent = np.isnan(dosage[entry])
+            doubled += 0.0 if absent else float(dosage[entry]) * ploidy
+            lost += ploidy * absent
+            missing += (ploidy > 0) & absent
+        alt[j], lost_copies[j], n_missing[j] = doubled / 2, lost, missing
+    return alt, lost_copies, n_missing
+
+
+@jit
+def _minor_entries(
+    bounds: Array, sample: Array, dosage: Array, copies: Array, kind: Array, kept: Array, flipped: Array
+) -> tuple[Array, Array, Array, Array, Array]:
+    """Block's sample, dosage, start, split and end."""
+    n_samples, size = copies.shape[1], 0
+    for j in kept:
+        size += n_samples if flipped[j] else bounds[j + 1] - bounds[j]
+    out_sample, out_dosage = np.empty(size + 1, np.int32), np.empty(size + 1)
+    start, split, end = (
+        np.empty(len(kept), np.int64),
+        np.empty(len(kept), np.int64),
+        np.empty(len(kept), np.int64),
+    )
+    at = 0
+    for column, j in enumerate(kept):
+        own = copies[kind[j]]
+        who, value = sample[bounds[j] : bounds[j + 1]], dosage[bounds[j] : bounds[j + 1]]
+        if flipped[j]:
+            everyone = np.full(n_samples, 2, np.float32)
+            for entry in range(len(who)):
+                everyone[who[entry]] -= value[entry]
+            who, value = np.arange(n_samples).astype(np.int32), everyone
+        start[column], total = at, 0.0
+        for entry in range(len(who)):
+            if value[entry] > 0 and own[who[entry]] > 0:
+                out_sample[at], out_dosage[at] = who[entry], value[entry]
+                total += value[entry]
+                at += 1
+        split[column] = at
+        for entry in range(len(who)):
+            out_sample[at] = who[entry]
+            at += np.isnan(value[entry])
+        end[column] = at
+        out_dosage[split[column] : at] = total / (n_samples - (at - split[column]))
+    return out_sample[:at], out_dosage[:at], start, split, end

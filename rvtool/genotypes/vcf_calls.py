@@ -1,0 +1,238 @@
+"""One VCF or BCF record's sample columns as sparse ALT dosages.
+
+Text is scanned here, because htslib spends 20 to 60 ns on each genotype and nearly all of them are 0/0.
+BCF comes as arrays from cyvcf2. Both go through `_emit`, which holds the rules for a call.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rvtool.arrays import Array
+from rvtool.jit import jit
+
+OK, BAD_COUNT, BAD_CALL, BAD_ALLELE, POLYPLOID, BAD_NUMBER, BAD_DOSAGE = range(7)
+PROBLEMS = {
+    BAD_COUNT: "the number of sample columns differs from the header's",
+    BAD_CALL: "GT is malformed",
+    BAD_ALLELE: "GT names an allele that ALT does not list",
+    POLYPLOID: "GT has more than two alleles, and only haploid and diploid calls can be tested",
+    BAD_NUMBER: "GQ, DP or DS is not a number",
+    BAD_DOSAGE: "DS needs one value per ALT allele, from 0 to the call's ploidy",
+}
+MISSING, ABSENT = -1, -2  # allele codes, as in cyvcf2
+TAB, COLON, COMMA, DOT, SLASH, BAR, ZERO, MINUS, PLUS, LETTER_E = b"\t:,./|0-+e"
+TWO_UNPHASED, TWO_PHASED = (np.uint64(int.from_bytes(call * 2, "little")) for call in (b"0/0\t", b"0|0\t"))
+
+
+class Decoder(NamedTuple):
+    """The settings and output buffers for decoding records with a given number of ALT alleles."""
+
+    position: Array  # as in Request
+    min_gq: float
+    min_dp: float
+    haploid_samples: Array
+    sample: Array
+    dosage: Array  # samples x ALT alleles
+
+
+@jit
+def _emit(dosage: Array, at: int, first: int, second: int, has_dosage: bool, passes: bool) -> int:
+    """Fill dosage[at] from a call's alleles, or check the DS already there.
+
+    Returns 1 if the sample needs an entry, 0 if not, or a negated problem code.
+    """
+    n_alts = dosage.shape[1]
+    if max(first, second) > n_alts:
+        return -BAD_ALLELE
+    total = 0.0
+    for alt in range(n_alts):
+        if not passes:
+            value = np.nan
+        elif has_dosage:
+            value = dosage[at, alt] * (2 if second == ABSENT and first >= 0 else 1)
+            if value < 0 or value > 2.01:
+                return -BAD_DOSAGE
+            value = 2.0 if value > 2 else value
+        elif first == MISSING or second == MISSING:
+            value = np.nan
+        else:
+            value = 1.0 * (first == alt + 1) + 1.0 * ((first if second == ABSENT else second) == alt + 1)
+        dosage[at, alt] = value
+        total += value
+    return 1 if total != 0 else 0
+
+
+@jit
+def _half_call_as_haploid(first: int, second: int) -> tuple[int, int]:
+    """On X and Y, `1/.` is how some callers write a male's one allele."""
+    if min(first, second) == MISSING and max(first, second) >= 0:
+        return max(first, second), ABSENT
+    return first, second
+
+
+@jit
+def _word(text: Array, at: int) -> np.uint64:
+    """Eight bytes at any offset. LLVM makes this a single load."""
+    word = np.uint64(0)
+    for byte in range(8):
+        word |= np.uint64(text[np.uint64(at + byte)]) << np.uint64(8 * byte)
+    return word
+
+
+@jit
+def _next_tab(text: Array, at: int, end: int) -> int:
+    ones = np.uint64(0x0101010101010101)
+    while at + 8 <= end:
+        word = _word(text, at) ^ (ones * np.uint64(TAB))
+        if (word - ones) & ~word & (ones << np.uint64(7)):
+            break
+        at += 8
+    while at < end and text[at] != TAB:
+        at += 1
+    return at
+
+
+@jit
+def _allele(text: Array, at: int, end: int) -> tuple[int, int]:
+    """An allele code and the offset after it. The code is ABSENT if there is no allele here."""
+    if at < end and text[at] == DOT:
+        return MISSING, at + 1
+    code, first = 0, at
+    while at < end and 0 <= text[at] - ZERO <= 9:
+        code = min(10 * code + text[at] - ZERO, 1 << 30)
+        at += 1
+    return (code if at > first else ABSENT), at
+
+
+@jit
+def _number(text: Array, at: int, end: int) -> tuple[float, int]:
+    """A decimal number, NaN for `.` or nothing, and the offset after it."""
+    value, scale, sign, has_digits, in_fraction = 0.0, 1.0, 1.0, False, False
+    if at < end and text[at] == MINUS:
+        sign, at = -1.0, at + 1
+    while at < end:
+        if 0 <= text[at] - ZERO <= 9:
+            value, has_digits = 10 * value + (text[at] - ZERO), True
+            scale *= 10.0 if in_fraction else 1.0
+        elif text[at] == DOT and not in_fraction:
+            in_fraction = True
+        else:
+            break
+        at += 1
+    if has_digits and at + 1 < end and text[at] | 32 == LETTER_E:
+        signed = text[at + 1] == MINUS or text[at + 1] == PLUS
+        exponent, after = _allele(text, at + 1 + signed, end)
+        if exponent >= 0:
+            scale *= 10.0 ** (float(exponent) if text[at + 1] == MINUS else -float(exponent))
+            at = after
+    return (sign * value / scale if has_digits else np.nan), at
+
+
+@jit
+def decode_text(
+    text: Array, at: int, end: int, keys: tuple[int, int, int, int], sex_linked: bool, out: Decoder
+) -> tuple[int, int, bool]:
+    """Decode text[at:end]. `keys` holds the places in FORMAT of GT, GQ, DP and DS, with -1 for unused.
+
+    Returns a problem code, the number of entries (or the sample at fault), and whether any call is haploid.
+    """
+    position, min_gq, min_dp, haploid_samples, sample, dosage = out
+    gt_key, gq_key, dp_key, ds_key = keys
+    last_key, n_samples, n_alts = max(keys), len(position), dosage.shape[1]
+    only_gt = last_key == 0 and gt_key == 0
+    count, i, any_haploid = 0, 0, False
+    while at <= end:
+        if only_gt:
+            while at + 8 <= end and (_word(text, at) == TWO_UNPHASED or _word(text, at) == TWO_PHASED):
+                at, i = at + 8, i + 2
+        if i >= n_samples:
+            return BAD_COUNT, n_samples - 1, False
+        if position[i] < 0 or (only_gt and at + 4 <= end and _is_reference(text, at)):
+            at, i = _next_tab(text, at, end) + 1, i + 1
+            continue
+        first, second, passes = MISSING, MISSING, True
+        for alt in range(n_alts):
+            dosage[count, alt] = np.nan
+        for key in range(last_key + 1):
+            if key == gt_key:
+                at += at < end and (text[at] == SLASH or text[at] == BAR)  # VCF 4.4 may mark the first phase
+                first, at = _allele(text, at, end)
+                paired = at < end and (text[at] == SLASH or text[at] == BAR)
+                second, at = _allele(text, at + 1, end) if paired else (ABSENT, at)
+                if first == ABSENT or (paired and second == ABSENT):
+                    return BAD_CALL, i, False
+                if at < end and (text[at] == SLASH or text[at] == BAR):
+                    return POLYPLOID, i, False
+            elif key == ds_key:
+                dosage[count, 0], at = _number(text, at, end)
+                n_values = 1
+                while at < end and text[at] == COMMA and n_values < n_alts:
+                    dosage[count, n_values], at = _number(text, at + 1, end)
+                    n_values += 1
+                if (n_values < n_alts and not np.isnan(dosage[count, 0])) or (at < end and text[at] == COMMA):
+                    return BAD_DOSAGE, i, False
+            elif key in (gq_key, dp_key):
+                value, at = _number(text, at, end)
+                passes &= not value < (min_gq if key == gq_key else min_dp)
+            else:
+                while at < end and text[at] != COLON and text[at] != TAB:
+                    at += 1
+            if at == end or text[at] == TAB:
+                break
+            if text[at] != COLON:
+                return (BAD_CALL if key == gt_key else BAD_NUMBER), i, False
+            at += 1
+        if sex_linked:
+            first, second = _half_call_as_haploid(first, second)
+            if second == ABSENT and first >= 0:
+                haploid_samples[position[i]] = any_haploid = True
+        needed = _emit(dosage, count, first, second, ds_key >= 0, passes)
+        if needed < 0:
+            return -needed, i, False
+        sample[count] = position[i]
+        count += needed
+        at, i = _next_tab(text, at, end) + 1, i + 1
+    return (OK, count, any_haploid) if i == n_samples else (BAD_COUNT, min(i, n_samples - 1), False)
+
+
+@jit
+def _is_reference(text: Array, at: int) -> bool:
+    return bool(
+        text[at] == ZERO
+        and text[at + 2] == ZERO
+        and (text[at + 1] == SLASH or text[at + 1] == BAR)
+        and (text[at + 3] == COLON or text[at + 3] == TAB)
+    )
+
+
+@jit
+def decode_arrays(
+    alleles: Array, gq: Array, dp: Array, ds: Array, sex_linked: bool, out: Decoder
+) -> tuple[int, int, bool]:
+    """As `decode_text`, from cyvcf2's arrays. Unused ones are empty; `alleles` ends in a phase column."""
+    position, min_gq, min_dp, haploid_samples, sample, dosage = out
+    ploidy, only_gt = alleles.shape[1] - 1, not (len(gq) or len(dp) or len(ds))
+    if len(ds) and ds.shape[1] != dosage.shape[1]:
+        return BAD_DOSAGE, 0, False
+    count, any_haploid = 0, False
+    for i in range(len(position)):
+        if (only_gt and ploidy == 2 and alleles[i, 0] == 0 and alleles[i, 1] == 0) or position[i] < 0:
+            continue
+        if ploidy > 2 and alleles[i, 2] != ABSENT:
+            return POLYPLOID, i, False
+        first = max(int(alleles[i, 0]), MISSING) if ploidy > 0 else MISSING
+        second = int(alleles[i, 1]) if ploidy > 1 else ABSENT
+        passes = not ((len(gq) and 0 <= gq[i, 0] < min_gq) or (len(dp) and 0 <= dp[i, 0] < min_dp))
+        if len(ds):
+            dosage[count] = ds[i]
+        if sex_linked:
+            first, second = _half_call_as_haploid(first, second)
+            if second == ABSENT and first >= 0:
+                haploid_samples[position[i]] = any_haploid = True
+        needed = _emit(dosage, count, first, second, len(ds) > 0, passes)
+        if needed < 0:
+            return -needed, i, False
+        sample[count] = position[i]
+        count += needed
+    return OK, count, any_haploid

@@ -1,0 +1,1 @@
+"""Which variants form a gene and a mask."""

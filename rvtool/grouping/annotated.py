@@ -1,0 +1,98 @@
+"""Genes and masks straight from consequence annotations."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from rvtool.errors import DataError, suggestion
+from rvtool.genotypes.genome import Genome
+from rvtool.genotypes.reader import NO_VARIANT, Record
+from rvtool.grouping.annotation_fields import Consequence, Grammar, find_grammar, info_keys, info_value
+from rvtool.grouping.listed import ListedGroups, variant_key
+from rvtool.grouping.masks import Masks
+from rvtool.grouping.source import Member, Seen
+from rvtool.grouping.terms import FLANKING, VOCABULARY, classify
+
+
+class AnnotatedGroups:
+    """The transcript rule: for each allele and gene, keep the protein-coding transcripts if there are
+    any, and among them those with the most severe class of consequence. A mask holds the variant if it
+    holds any of these. With `canonical`, only flagged transcripts are looked at.
+    """
+
+    needs_info = True
+    genes = ()
+    labels = VOCABULARY
+
+    def __init__(
+        self, origin: Path, meta: Sequence[str], masks: Masks, key: str | None, canonical: bool
+    ) -> None:
+        grammar = find_grammar(meta, key)
+        if grammar is None:
+            raise DataError(
+                f"{origin} has no {key or 'CSQ, ANN, BCSQ or ANNOVAR'} annotations. Say how to group its variants "
+                "with --annotations, --genes, --set-id, --anno-file or --group-file"
+            )
+        if canonical and not grammar.flags_canonical:
+            raise DataError(
+                f"{origin}: {grammar.key} has no CANONICAL, MANE_SELECT or PICK field to choose by"
+            )
+        known = [*grammar.fields, *info_keys(meta)]
+        for field in sorted(masks.fields.difference(known)):
+            raise DataError(f"{origin} has no annotation field {field!r}. {suggestion(field, known)}")
+        self.origin, self.masks, self.canonical = origin, masks, canonical
+        self.grammar: Grammar = grammar
+        self._bits: dict[str, int] = {}
+
+    def assign(self, record: Record, allele: int, seen: Seen) -> Sequence[Member]:
+        worst: dict[str, tuple[tuple[bool, bool, int], list[Consequence]]] = {}
+        for consequence in self.grammar.consequences(record, allele):
+            if self.canonical and not consequence.canonical:
+                continue
+            rank, labels = classify(consequence.terms)
+            seen.labels |= labels
+            order = (rank == FLANKING, not consequence.coding, rank)
+            if consequence.gene not in worst or order < worst[consequence.gene][0]:
+                worst[consequence.gene] = (order, [consequence])
+            elif order == worst[consequence.gene][0]:
+                worst[consequence.gene][1].append(consequence)
+        seen.counts["annotated"] += bool(worst)
+        members = []
+        for gene, ((flanking, _, _), consequences) in worst.items():
+            bits = 0
+            for consequence in consequences:
+                bits |= self._masks_of(consequence, record, allele, not flanking)
+            if bits or not flanking:
+                members.append(Member(gene, bits, consequences[0].terms))
+        return members
+
+    def _masks_of(self, consequence: Consequence, record: Record, allele: int, in_gene: bool) -> int:
+        def field(name: str) -> str:
+            place = self.grammar.fields.get(name)
+            return info_value(record, name, allele) if place is None else consequence.values[place]
+
+        if self.masks.fields or consequence.terms not in self._bits:
+            self._bits[consequence.terms] = self.masks.bits(classify(consequence.terms)[1], field, in_gene)
+        return self._bits[consequence.terms]
+
+    def describe(self, seen: Seen) -> list[str]:
+        annotated, total = seen.counts["annotated"], seen.counts["alleles"]
+        share = f"{annotated} of {total} variants ({annotated / max(total, 1):.1%})"
+        return [f"{self.origin}: {self.grammar.key} names a gene for {share}"]
+
+    def unmatched(self, seen: Seen) -> Sequence[tuple[str, str]]:
+        return ()
+
+
+def from_sites(sites: Iterable[Record], annotated: AnnotatedGroups, genome: Genome) -> ListedGroups:
+    """The groups in a separate, annotated file, as lists to match by position and alleles."""
+    groups, seen = ListedGroups(str(annotated.origin), genome), Seen()
+    shared: dict[Member, Member] = {}
+    for record in sites:
+        for allele, alt in enumerate(record.alts):
+            for member in annotated.assign(record, allele, seen) if alt not in NO_VARIANT else ():
+                groups.genes[member.gene] = None
+                if member.masks:
+                    key = variant_key(genome.chrom(record.chrom), record.pos, record.ref, alt)
+                    groups.add(key, shared.setdefault(member, member))
+    groups.labels = seen.labels | VOCABULARY
+    return groups

@@ -1,0 +1,240 @@
+"""The grammars of CSQ, ANN, BCSQ and ANNOVAR: from a record's INFO to one ALT allele's consequences."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from rvtool.errors import DataError
+from rvtool.genotypes.reader import NO_VARIANT, Record
+from rvtool.grouping.listed import variant_key
+
+ANN_FIELDS = (
+    *("Allele", "Annotation", "Annotation_Impact", "Gene_Name", "Gene_ID", "Feature_Type", "Feature_ID"),
+    *(
+        "Transcript_BioType",
+        "Rank",
+        "HGVS.c",
+        "HGVS.p",
+        "cDNA.pos",
+        "CDS.pos",
+        "AA.pos",
+        "Distance",
+        "ERRORS",
+    ),
+)
+BCSQ_FIELDS = ("Consequence", "gene", "transcript", "biotype", "strand", "amino_acid_change", "dna_change")
+
+
+class Consequence(NamedTuple):
+    """What one allele does to one transcript."""
+
+    gene: str
+    terms: str  # joined by &
+    coding: bool
+    canonical: bool
+    values: Sequence[str]  # in the order of the grammar's `fields`
+
+
+class Grammar(Protocol):
+    @property
+    def key(self) -> str: ...
+
+    @property
+    def fields(self) -> dict[str, int]: ...
+
+    @property
+    def flags_canonical(self) -> bool: ...
+
+    def consequences(self, record: Record, allele: int) -> list[Consequence]: ...
+
+
+def info_values(info: str, key: str) -> list[str]:
+    """The text of each KEY= in INFO. ANNOVAR repeats its keys, once for each ALT allele."""
+    return [part.partition(";")[0] for part in f";{info}".split(f";{key}=")[1:]]
+
+
+def info_value(record: Record, key: str, allele: int) -> str:
+    """One ALT allele's value of an INFO key; "1" for a flag that is set."""
+    values = info_values(record.info, key)
+    if not values:
+        return "1" if f";{key};" in f";{record.info};" else ""
+    values = values[0].split(",") if len(values) == 1 else values
+    if len(values) - len(record.alts) in (0, 1):  # a value for each ALT, perhaps after one for REF
+        return values[allele - len(record.alts)]
+    return ",".join(values)
+
+
+def vep_alleles(ref: str, alts: Sequence[str]) -> list[str]:
+    """VEP's spelling of each ALT: if lengths differ and all share a first base, it is dropped."""
+    real = [alt for alt in alts if alt not in NO_VARIANT]
+    if any(len(alt) != len(ref) for alt in real) and all(alt[:1] == ref[:1] for alt in real):
+        return [alt if alt in NO_VARIANT else alt[1:] or "-" for alt in alts]
+    return list(alts)
+
+
+def _minimal_alleles(ref: str, alt: str) -> set[str]:
+    """What is left of ALT once all it shares with REF is trimmed, from either end first."""
+    spellings = set()
+    for one, other, step in ((ref, alt, 1), (ref[::-1], alt[::-1], -1)):
+        for _ in range(2):
+            shared = next(
+                (k for k, pair in enumerate(zip(one, other)) if pair[0] != pair[1]), min(len(one), len(other))
+            )
+            one, other = one[shared:][::-1], other[shared:][::-1]
+        spellings.add(other[::step] or "-")
+    return spellings
+
+
+class PipedGrammar:
+    """Entries joined by commas, each a list of fields joined by `|`: CSQ and ANN."""
+
+    def __init__(self, key: str, names: Sequence[str], trims: bool) -> None:
+        self.key, self.trims, self.width = key, trims, len(names)
+        self.fields = {name: index for index, name in enumerate(names)}
+
+        def places(*options: str) -> list[int]:
+            return [self.fields[name] for name in options if name in self.fields]
+
+        self.gene = places("SYMBOL", "Gene_Name", "HGNC", "Gene", "Gene_ID", "gene")
+        self.terms = places("Consequence", "Annotation")
+        self.biotype = places("BIOTYPE", "Transcript_BioType", "biotype")
+        self.flags = places("MANE_SELECT", "CANONICAL", "PICK")
+        self.flags_canonical = bool(self.flags)
+        if not self.gene or not self.terms:
+            raise DataError(
+                f"the header's description of {key} names no {'Consequence' if self.gene else 'gene'} field"
+            )
+
+    def consequences(self, record: Record, allele: int) -> list[Consequence]:
+        entries = [
+            entry.split("|") for text in info_values(record.info, self.key) for entry in text.split(",")
+        ]
+        for entry in entries:
+            entry += [""] * (self.width - len(entry))
+        found = []
+        for entry in self._of_allele(entries, record, allele):
+            gene = next((entry[place] for place in self.gene if entry[place]), "")
+            if gene and entry[self.terms[0]]:
+                coding = not self.biotype or entry[self.biotype[0]].lower() in ("protein_coding", "coding")
+                canonical = any(entry[place] for place in self.flags)
+                found.append(Consequence(gene, entry[self.terms[0]], coding, canonical, entry))
+        return found
+
+    def _of_allele(self, entries: list[list[str]], record: Record, allele: int) -> list[list[str]]:
+        number, spelled = self.fields.get("ALLELE_NUM"), self.fields.get("Allele")
+        # Splitting a record leaves ALLELE_NUM stale, so a lone ALT goes by its spelling where there is one.
+        if (
+            number is not None
+            and (len(record.alts) > 1 or spelled is None)
+            and all(e[number] for e in entries)
+        ):
+            return [entry for entry in entries if entry[number] == str(allele + 1)]
+        if spelled is None:
+            if len(record.alts) > 1 and entries:
+                raise _ambiguous(record, f"{self.key} has neither Allele nor ALLELE_NUM")
+            return entries
+        present = {entry[spelled].upper() for entry in entries}
+        ref, alts = record.ref.upper(), [alt.upper() for alt in record.alts]
+        own = (vep_alleles(ref, alts) if self.trims else alts)[allele]
+        if present <= {own}:
+            return entries
+        wanted = self._spellings(present, ref, alts, allele)
+        if wanted is None:
+            raise _ambiguous(record, f"its {self.key} alleles fit more than one ALT")
+        return [entry for entry in entries if entry[spelled].upper() in wanted]
+
+    def _spellings(self, present: set[str], ref: str, alts: list[str], allele: int) -> set[str] | None:
+        """How this record's annotator wrote the allele; None if two alleles were written alike."""
+        if not self.trims:
+            return {alts[allele]}
+        trimmed = vep_alleles(ref, alts)
+        if trimmed[allele] in present and (len(alts) == 1 or present <= set(trimmed)):
+            return {trimmed[allele]}
+        if len(alts) == 1 and alts[0].startswith("<"):
+            return present  # VEP words symbolic alleles freely: deletion, duplication
+        minimal = [_minimal_alleles(ref, alt) for alt in alts]
+        if len(alts) == 1:
+            # The last two are spellings from before the record was split from other alleles.
+            return next(filter(None, (present & options for options in (minimal[0], {alts[0]}))), set())
+        if present <= set(trimmed) or not present <= set().union(*minimal):
+            return {alts[allele] if present <= set(alts) and not present <= set(trimmed) else trimmed[allele]}
+        shared = sum(bool(present & minimal[allele] & other) for other in minimal) > 1
+        return None if shared else minimal[allele]
+
+
+class BcsqGrammar(PipedGrammar):
+    """BCSQ names no allele: only a coding entry's DNA change, such as 100A>G, tells them apart."""
+
+    def _of_allele(self, entries: list[list[str]], record: Record, allele: int) -> list[list[str]]:
+        # `@100` points to another record, and `*missense` lies past a stop on the same haplotype.
+        entries = [[entry[0].lstrip("*"), *entry[1:]] for entry in entries if not entry[0].startswith("@")]
+        if len(record.alts) == 1:
+            return entries
+        own = variant_key("", record.pos, record.ref, record.alts[allele])
+        changes = (re.findall(r"(\d{1,18})([A-Za-z]+)>([A-Za-z]+)", entry[6]) for entry in entries)
+        return [
+            entry
+            for entry, change in zip(entries, changes)
+            if not change or any(variant_key("", int(pos), ref, alt) == own for pos, ref, alt in change)
+        ]
+
+
+class AnnovarGrammar:
+    """Plain INFO keys, repeated in a block for each ALT allele."""
+
+    flags_canonical = False
+
+    def __init__(self, table: str) -> None:
+        self.key, self.table = f"Func.{table}", table
+        self.fields: dict[str, int] = {}
+
+    def consequences(self, record: Record, allele: int) -> list[Consequence]:
+        blocks = [info_values(record.info, f"{key}.{self.table}") for key in ("Func", "Gene", "ExonicFunc")]
+        if not blocks[0]:
+            return []
+        if {len(values) for values in blocks} != {len(record.alts)}:
+            raise _ambiguous(record, "it does not have one ANNOVAR block for each ALT")
+        places, genes, effects = (
+            re.split(r"\\x3b|,", values[allele].replace("\\x2c", ",")) for values in blocks
+        )
+        genes = [gene for gene in genes if gene not in ("", ".", "NONE")]
+        effect = "&".join(effect for effect in effects if effect != ".")
+        terms = [effect if place == "exonic" and effect else place for place in places]
+        # `exonic;splicing` with two genes pairs them off. Otherwise every gene gets every term.
+        paired = terms if len(terms) == len(genes) else ["&".join(terms)] * len(genes)
+        return [Consequence(gene, term, True, False, ()) for gene, term in zip(genes, paired)]
+
+
+def _ambiguous(record: Record, cause: str) -> DataError:
+    return DataError(
+        f"record {record.chrom}:{record.pos} has several ALT alleles and {cause}; "
+        "split such records (bcftools norm -m-) and annotate again"
+    )
+
+
+def info_keys(meta: Sequence[str]) -> dict[str, str]:
+    """Each declared INFO key's header line."""
+    matches = (re.match(r"##INFO=<ID=([^,>]+)", line) for line in meta)
+    return {match[1]: match.string for match in matches if match}
+
+
+def find_grammar(meta: Sequence[str], key: str | None = None) -> Grammar | None:
+    """The grammar of `key`, or of the first of CSQ, vep, ANN, BCSQ and ANNOVAR that the header declares."""
+    declared = info_keys(meta)
+    annovar = sorted(
+        (name for name in declared if name.startswith("Func.")), key=lambda name: "refGene" not in name
+    )
+    for name in [key] if key else ["CSQ", "vep", "ANN", "BCSQ", *annovar]:
+        if name not in declared:
+            continue
+        if name in annovar:
+            return AnnovarGrammar(name.removeprefix("Func."))
+        listed = re.search(r"Format: ?'?([^\"]+?)'?\s*\"", declared[name])
+        if name == "BCSQ" or "dna_change" in declared[name]:
+            return BcsqGrammar(name, BCSQ_FIELDS, trims=False)
+        if listed:
+            return PipedGrammar(name, [field.strip() for field in listed[1].split("|")], trims=True)
+        if name == "ANN" or "Annotation_Impact" in declared[name]:
+            return PipedGrammar(name, ANN_FIELDS, trims=False)
+        raise DataError(f"the header's description of {name} has no 'Format: ...' list of its fields")
+    return None

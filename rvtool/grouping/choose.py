@@ -1,0 +1,74 @@
+"""From the grouping options to a Grouping and its masks."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rvtool.errors import DataError
+from rvtool.genotypes.genome import Genome
+from rvtool.genotypes.reader import GenotypeFile
+from rvtool.genotypes.vcf import VcfFile
+from rvtool.grouping import set_files
+from rvtool.grouping.annotated import AnnotatedGroups, from_sites
+from rvtool.grouping.intervals import IntervalGroups
+from rvtool.grouping.masks import Masks, parse_mask_tables, read_mask_definitions
+from rvtool.grouping.source import Grouping
+
+
+@dataclass(frozen=True)
+class GroupingOptions:
+    set_id: Path | None = None
+    anno_file: Path | None = None
+    set_list: Path | None = None
+    mask_def: Path | None = None
+    weights_col: int | None = None
+    group_file: Path | None = None
+    genes: Path | None = None
+    annotations: Path | None = None
+    annotation_key: str | None = None
+    transcripts: str = "worst"
+    gene_sets: Path | None = None
+    mask: Sequence[str] = ()
+    masks: Mapping[str, Any] = field(default_factory=dict)  # a config file's definitions
+    strict_labels: bool = False
+
+    @property
+    def list_file(self) -> Path | None:
+        return self.set_id or self.anno_file or self.set_list or self.group_file
+
+
+def choose_grouping(
+    options: GroupingOptions, files: Sequence[GenotypeFile], genome: Genome
+) -> tuple[list[Grouping], Masks]:
+    """A grouping for each genotype file: the same one, unless the files carry their own annotations."""
+    definitions = read_mask_definitions(options.mask_def) if options.mask_def else {}
+    definitions |= parse_mask_tables(options.masks)
+    by_consequence = not (options.list_file or options.genes)
+    default = list(definitions) or (["lof", "lof+missense"] if by_consequence else ["all"])
+    masks = Masks(options.mask or default, definitions)
+    if masks.fields and not by_consequence:
+        raise DataError("a mask with 'where' conditions needs an annotated VCF or .pvar, or --annotations")
+
+    def annotated(file: GenotypeFile) -> AnnotatedGroups:
+        return AnnotatedGroups(
+            file.path, file.meta, masks, options.annotation_key, options.transcripts == "canonical"
+        )
+
+    grouping: Grouping
+    if options.list_file:
+        if options.set_id:
+            entries = set_files.read_set_id(options.set_id)
+        elif options.group_file:
+            entries = set_files.read_group_file(options.group_file)
+        else:
+            entries = set_files.read_regenie(options.anno_file, options.set_list, options.weights_col)
+        grouping = set_files.listed_groups(entries, options.list_file, masks, genome)
+    elif options.genes:
+        grouping = IntervalGroups(options.genes, masks, genome)
+    elif options.annotations:
+        sites = VcfFile(options.annotations)
+        grouping = from_sites(sites.sites(), annotated(sites), genome)
+    else:
+        return [annotated(file) for file in files], masks
+    return [grouping] * len(files), masks

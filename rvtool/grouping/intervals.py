@@ -1,0 +1,137 @@
+"""Genes as intervals: BED, GTF, GFF3, refFlat and rvtests set files."""
+
+import re
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from urllib.parse import unquote
+
+from rvtool.errors import DataError, examples
+from rvtool.genotypes.genome import Genome, Region
+from rvtool.genotypes.reader import Record
+from rvtool.grouping.masks import Masks
+from rvtool.grouping.source import Member, Seen
+from rvtool.text import bad_line, lines, rows
+
+Interval = tuple[str, Region]
+_RANGE = re.compile(r".+:\d{1,15}-\d{1,15}", re.ASCII)
+_GFF_LINE = re.compile(r"([^\t]+)\t[^\t]*\t([^\t]+)\t(\d{1,15})\t(\d{1,15})\t[^\t]*\t[-+.?]\t[^\t]*\t(.*)")
+_ATTRIBUTE = re.compile(r'(?:^|;)\s*(\w+)[ =]"?([^";]*)')
+_NAME_KEYS = ("gene_name", "gene", "Name", "gene_id", "ID")
+
+
+class IntervalGroups:
+    """A variant belongs to every gene that has an interval holding its POS."""
+
+    needs_info = False
+    labels = ()
+
+    def __init__(self, path: Path, masks: Masks, genome: Genome) -> None:
+        self.path, self.genome = path, genome
+        self.genes: dict[str, Member] = {}
+        changes: dict[str, dict[int, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
+        bits = masks.bits(())
+        for gene, (chrom, start, end) in _read_intervals(path):
+            self.genes.setdefault(gene, Member(gene, bits))
+            changes[genome.chrom(chrom)][start][gene] += 1
+            changes[genome.chrom(chrom)][end + 1][gene] -= 1
+        if not self.genes:
+            raise DataError(f"{path} lists no gene")
+        # Each chromosome is cut wherever an interval starts or ends, so a lookup is one bisection.
+        self.segments: dict[str, tuple[list[int], list[list[Member]]]] = {}
+        for chrom, at in changes.items():
+            starts, members = self.segments[chrom] = (sorted(at), [[]])
+            open_genes: Counter[str] = Counter()
+            for start in starts:
+                open_genes += at[start]
+                members.append([self.genes[gene] for gene in open_genes])
+
+    def assign(self, record: Record, allele: int, seen: Seen) -> Sequence[Member]:
+        starts, members = self.segments.get(self.genome.chrom(record.chrom)) or ([], [[]])
+        found = members[bisect_right(starts, record.pos)]
+        seen.counts["inside"] += bool(found)
+        return found
+
+    def describe(self, seen: Seen) -> list[str]:
+        inside, total = seen.counts["inside"], seen.counts["alleles"]
+        lines = [
+            f"{self.path}: {len(self.genes)} genes hold {inside} of {total} variants ({inside / max(total, 1):.1%})"
+        ]
+        return lines if inside else [*lines, f"  its chromosomes: {examples(self.segments)}"]
+
+    def unmatched(self, seen: Seen) -> Sequence[tuple[str, str]]:
+        return ()
+
+
+def _read_intervals(path: Path) -> Iterator[Interval]:
+    content = (line for _, line in lines(path) if line.strip() and line[0] != "#")
+    if any(_GFF_LINE.match(line) for line in islice(content, 3)):
+        yield from _read_gff(path)
+        return
+    layout = None
+    for number, fields in rows(path):
+        if fields[0] in ("track", "browser"):
+            continue
+        layout = layout or next((parse for parse in (_ranges, _bed, _ref_flat) if parse(fields)), None)
+        intervals = layout(fields) if layout else None
+        if not intervals or any(region.end < region.start - 1 for _, region in intervals):
+            like = "like the first" if layout else "of a BED, GTF, GFF3, refFlat or rvtests set file"
+            raise bad_line(path, number, f"an interval {like}, with its start before its end", fields)
+        yield from intervals
+
+
+def _zero_based(gene: str, chrom: str, start: str, end: str) -> list[Interval]:
+    valid = all(text.isdecimal() and len(text) < 16 for text in (start, end))
+    return [(gene, Region(chrom, int(start) + 1, int(end)))] if valid else []
+
+
+def _bed(fields: list[str]) -> list[Interval]:
+    named = len(fields) > 3 and fields[3] != "."
+    if len(fields) < 3 or _ref_flat(fields):
+        return []
+    return _zero_based(fields[3] if named else "{}:{}-{}".format(*fields), *fields[:3])
+
+
+def _ref_flat(fields: list[str]) -> list[Interval]:
+    """The transcript's span, introns included, as rvtests takes it."""
+    return _zero_based(fields[0], fields[2], *fields[4:6]) if len(fields) > 5 and fields[3] in "+-" else []
+
+
+def _ranges(fields: list[str]) -> list[Interval]:
+    if not all(_RANGE.fullmatch(field) for field in fields[1:]):
+        return []
+    parts = (field.rpartition(":") for field in fields[1:])
+    return [(fields[0], Region(chrom, *map(int, span.split("-")))) for chrom, _, span in parts]
+
+
+def _read_gff(path: Path) -> Iterator[Interval]:
+    """The gene features; or, in a GTF that has none, the span of each gene's other features."""
+    spans: dict[tuple[str, str, str], Region] = {}
+    has_genes = False
+    for number, line in lines(path):
+        if line.startswith("##FASTA"):
+            break
+        if not line.strip() or line[0] == "#":
+            continue
+        match = _GFF_LINE.match(line)
+        if not match or int(match[3]) > int(match[4]):
+            raise bad_line(path, number, "nine tab-separated GTF or GFF3 fields, with start <= end", line)
+        is_gene = match[2].lower() in ("gene", "ncrna_gene", "pseudogene")
+        if has_genes and not is_gene:
+            continue
+        attributes = dict(_ATTRIBUTE.findall(match[5].strip()))
+        name = next((unquote(attributes[key]) for key in _NAME_KEYS if attributes.get(key)), "")
+        region = Region(match[1], int(match[3]), int(match[4]))
+        if is_gene:
+            if not name or not name.isprintable():
+                raise bad_line(path, number, "a gene_name, Name, gene_id or ID attribute", match[5])
+            has_genes = True
+            yield name, region
+        elif attributes.get("gene_id") and name.isprintable():
+            key = (name, region.chrom, attributes.get("transcript_id", ""))
+            known = spans.get(key, region)
+            spans[key] = Region(region.chrom, min(known.start, region.start), max(known.end, region.end))
+    if not has_genes:
+        yield from ((name, region) for (name, _, _), region in spans.items())

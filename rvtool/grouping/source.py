@@ -1,0 +1,54 @@
+"""The protocol for anything that assigns variants to genes and masks."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from rvtool.genotypes.reader import Record
+
+
+class Member(NamedTuple):
+    """One ALT allele's place in one gene."""
+
+    gene: str
+    masks: int  # a bit for each mask that holds it
+    label: str = ""
+    weight: float | None = None
+    swapped: bool = False  # the label describes what the genotype file calls REF
+
+
+@dataclass
+class Seen:
+    """What a pass over the genotypes came across, for the log."""
+
+    matched: set[str] = field(default_factory=set)
+    labels: set[str] = field(default_factory=set)
+    counts: Counter[str] = field(default_factory=Counter)
+
+    def update(self, other: "Seen") -> None:
+        self.matched |= other.matched
+        self.labels |= other.labels
+        self.counts += other.counts
+
+
+class Grouping(Protocol):
+    @property
+    def needs_info(self) -> bool: ...
+
+    @property
+    def genes(self) -> Collection[str]:
+        """The genes known before the genotypes are read."""
+
+    @property
+    def labels(self) -> Collection[str]:
+        """Likewise the labels, in lower case."""
+
+    def assign(self, record: Record, allele: int, seen: Seen) -> Sequence[Member]:
+        """The genes that the record's ALT allele (0 is the first) belongs to."""
+
+    def describe(self, seen: Seen) -> list[str]:
+        """Lines for the log on how well the grouping and the genotypes matched."""
+
+    def unmatched(self, seen: Seen) -> Iterable[tuple[str, str]]:
+        """Each (variant, gene) that a mask wants but the genotypes lack."""

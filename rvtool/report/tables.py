@@ -1,0 +1,43 @@
+"""The tab-separated tables: their columns, and how a cell is written and read back."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+RESULT_COLUMNS = (
+    *("gene", "mask", "max_maf", "trait", "chrom", "start", "end", "n", "n_variants", "mac", "n_carriers"),
+    *("p", "neg_log10_p", "p_method", "p_log10_se"),
+)
+SKIPPED_COLUMNS = ("gene", "mask", "max_maf", "trait", "reason")
+DROPPED_COLUMNS = ("variant", "gene", "trait", "reason")
+_NOT_TEXT = tuple("=+-@\"'")  # a spreadsheet would take these for a formula or a quote
+_BREAKS = str.maketrans("\t\r\n", "   ")
+
+
+def cell(value: object) -> str:
+    if isinstance(value, str):
+        text = value if value.isprintable() else value.translate(_BREAKS)
+        return f"'{text}" if text.startswith(_NOT_TEXT) else text or "NA"
+    if isinstance(value, float):
+        return (
+            "NA"
+            if value != value
+            else str(int(value))
+            if value.is_integer() and abs(value) < 1e12
+            else f"{value:.6g}"
+        )
+    return "NA" if value is None else str(value)
+
+
+def line(cells: Iterable[object]) -> str:
+    return "\t".join(map(cell, cells)) + "\n"
+
+
+def as_text(written: str) -> str:
+    """A text cell as it was before `cell` protected it."""
+    return written.removeprefix("'")
+
+
+def read_rows(path: Path) -> Iterator[dict[str, str]]:
+    with path.open(encoding="utf-8") as file:
+        names = file.readline().rstrip("\n").split("\t")
+        yield from (dict(zip(names, row.rstrip("\n").split("\t"))) for row in file)

@@ -1,0 +1,1 @@
+"""Plan the genes, run the workers and collect their rows."""

@@ -1,0 +1,68 @@
+"""Opening the genotype files as one set of samples on one genome."""
+
+import logging
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from rvtool.arrays import Array
+from rvtool.errors import DataError, examples
+from rvtool.genotypes.genome import X_LENGTHS, Genome, looks_human
+from rvtool.genotypes.plink import PlinkFile
+from rvtool.genotypes.reader import GenotypeFile
+from rvtool.genotypes.vcf import VcfFile
+from rvtool.scan.settings import GenotypeOptions
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Genotypes:
+    files: list[GenotypeFile]
+    genome: Genome
+
+    @property
+    def samples(self) -> list[str]:
+        return self.files[0].samples
+
+    def positions(self, analysed: Array) -> list[Array]:
+        """For each file, its samples' places among `analysed` (indices into `samples`), or -1."""
+        first = np.full(len(self.samples), -1, np.int32)
+        first[analysed] = np.arange(len(analysed))
+        positions = []
+        for file in self.files:
+            if file.samples == self.samples:
+                positions.append(first)
+                continue
+            place = dict(zip(self.samples, first.tolist()))
+            positions.append(np.array([place.pop(name, -1) for name in file.samples], np.int32))
+            if absent := [name for name, at in place.items() if at >= 0]:
+                raise DataError(
+                    f"{file.path} lacks {len(absent)} of the samples in {self.files[0].path} ({examples(absent)}). "
+                    "Analyse it on its own, or leave those samples out with --remove"
+                )
+        return positions
+
+
+def open_genotypes(options: GenotypeOptions) -> Genotypes:
+    files: list[GenotypeFile] = [VcfFile(path) for path in options.vcf]
+    files += [PlinkFile(prefix, (".bed", ".bim", ".fam")) for prefix in options.bfile]
+    files += [PlinkFile(prefix, (".pgen", ".pvar", ".psam")) for prefix in options.pfile]
+    for file in files:
+        if not file.samples:
+            raise DataError(f"{file.path} has no samples. A file of sites alone goes in --annotations")
+        if len(set(file.samples)) < len(file.samples):
+            repeated = (name for name, count in Counter(file.samples).items() if count > 1)
+            raise DataError(f"{file.paths[-1]} has duplicate sample IDs: {examples(repeated)}")
+        log.info(f"{file.path}: {len(file.samples)} samples")
+    return Genotypes(files, Genome(options.build or _infer_build(files)))
+
+
+def _infer_build(files: list[GenotypeFile]) -> str | None:
+    if not looks_human(contig for file in files for contig in file.contigs):
+        return "other"
+    header = "\n".join(line for file in files for line in file.meta)
+    length = re.search(r"^##contig=<ID=(?:chr)?X,.*?length=(\d{1,12})", header, re.MULTILINE)
+    return X_LENGTHS.get(int(length[1])) if length else None

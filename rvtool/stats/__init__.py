@@ -1,0 +1,1 @@
+"""Null models, scores, tail probabilities and the resampler."""

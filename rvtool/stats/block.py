@@ -1,0 +1,178 @@
+"""A gene's genotypes as the engines see them, and the two products that every test needs."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from rvtool.arrays import Array
+from rvtool.errors import DataError, Untestable
+from rvtool.jit import jit
+
+DENSE_SHARE = 1 / 12  # a variant with entries for more of the samples than this goes through BLAS
+DENSE_CELLS = 1 << 24  # the most dense genotypes held at once
+MAX_VARIANTS = 10_000  # past this the variants-by-variants matrices need gigabytes
+PER_VARIANT = ("start", "split", "end", "maf", "mac", "weight", "flipped", "source")
+
+
+@dataclass(frozen=True)
+class Block:
+    """The sparse samples-by-variants matrix G of minor-allele dosages.
+
+    Variant j owns the entries start[j]:end[j] of `sample` and `dosage`. Those before split[j] are its
+    carriers; the rest are missing calls, which hold the variant's mean dosage. A selection of variants
+    shares the entries of the block it came from.
+    """
+
+    n_samples: int
+    sample: Array
+    dosage: Array
+    start: Array
+    split: Array
+    end: Array
+    maf: Array
+    mac: Array
+    weight: Array
+    flipped: Array  # whether REF is the minor allele
+    source: Array  # each variant's column in the input
+
+    @property
+    def n_variants(self) -> int:
+        return len(self.start)
+
+    @cached_property
+    def carriers(self) -> Array:
+        """The samples that carry any of the variants."""
+        return _distinct_samples(self.sample, self.start, self.split, self.n_samples)
+
+    def select(self, variants: Array) -> "Block":
+        return replace(self, **{name: getattr(self, name)[variants] for name in PER_VARIANT})
+
+    def beside(self, other: "Block") -> "Block":
+        """These variants followed by those of another selection from the same block."""
+        joined = {name: np.append(getattr(self, name), getattr(other, name)) for name in PER_VARIANT}
+        return replace(self, **joined)
+
+    def called(self) -> "Block":
+        """The same variants with missing calls as zero."""
+        return replace(self, end=self.split)
+
+    def entries(self) -> tuple[Array, Array, Array]:
+        """The (sample, variant, dosage) of every entry, variant by variant."""
+        sizes = self.end - self.start
+        variant = np.repeat(np.arange(self.n_variants), sizes)
+        at = np.arange(sizes.sum()) + (self.start - (np.cumsum(sizes) - sizes))[variant]
+        return self.sample[at], variant, self.dosage[at]
+
+    def check(self, n_samples: int) -> None:
+        """Refuse a block that a null model of `n_samples` cannot test."""
+        if self.n_samples != n_samples:
+            raise DataError(f"the genotypes have {self.n_samples} samples but the null model has {n_samples}")
+        if not self.n_variants:
+            raise Untestable("no variant passes the filters")
+        if self.n_variants > MAX_VARIANTS:
+            raise Untestable(f"more than {MAX_VARIANTS} variants; split the set")
+
+    def project(self, table: Array, sample_weight: Array | None = None) -> Array:
+        """G' diag(sample_weight) table, for a C-ordered table with a row per sample."""
+        weight = np.empty(0) if sample_weight is None else sample_weight
+        return _project(self.sample, self.dosage, self.start, self.end, weight, table)
+
+    def gram(self, sample_weight: Array | None = None) -> Array:
+        """G' diag(sample_weight) G."""
+        weight = np.empty(0) if sample_weight is None else sample_weight
+        is_dense = self.end - self.start > DENSE_SHARE * self.n_samples
+        if is_dense.sum() < 4:
+            return _sparse_gram(self.sample, self.dosage, self.start, self.end, weight, self.n_samples)
+        dense, sparse = np.flatnonzero(is_dense), np.flatnonzero(~is_dense)
+        gram = np.zeros((self.n_variants, self.n_variants))
+        gram[np.ix_(sparse, sparse)] = self.select(sparse).gram(sample_weight)
+        step = max(1, DENSE_CELLS // len(dense))
+        for first in range(0, self.n_samples, step):
+            last = min(first + step, self.n_samples)
+            rows = _densify(self.sample, self.dosage, self.start[dense], self.end[dense], first, last)
+            weighted = rows if sample_weight is None else rows * weight[first:last]
+            gram[np.ix_(dense, dense)] += weighted @ rows.T
+            gram[np.ix_(sparse, dense)] += _project_rows(
+                self.sample, self.dosage, self.start[sparse], self.end[sparse], weighted, first
+            )
+        gram[np.ix_(dense, sparse)] = gram[np.ix_(sparse, dense)].T
+        return gram
+
+
+@jit
+def _distinct_samples(sample: Array, start: Array, end: Array, n_samples: int) -> Array:
+    seen = np.zeros(n_samples, np.bool_)
+    found = np.empty(n_samples, np.int32)
+    count = 0
+    for j in range(len(start)):
+        for entry in range(start[j], end[j]):
+            if not seen[sample[entry]]:
+                seen[sample[entry]] = True
+                found[count] = sample[entry]
+                count += 1
+    return found[:count]
+
+
+@jit
+def _project(sample: Array, dosage: Array, start: Array, end: Array, weight: Array, table: Array) -> Array:
+    out = np.zeros((len(start), table.shape[1]))
+    for j in range(len(start)):
+        total = out[j]
+        for entry in range(start[j], end[j]):
+            i = sample[entry]
+            value = dosage[entry] * (weight[i] if len(weight) else 1.0)
+            if value != 0:
+                for k in range(len(total)):
+                    total[k] += value * table[i, k]
+    return out
+
+
+@jit
+def _sparse_gram(
+    sample: Array, dosage: Array, start: Array, end: Array, weight: Array, n_samples: int
+) -> Array:
+    # Each sample's entries form a linked list, so the cost is the number of pairs within samples.
+    size = 0
+    for j in range(len(start)):
+        size += end[j] - start[j]
+    latest = np.full(n_samples, -1, np.int32)
+    previous, variant, value = np.empty(size, np.int32), np.empty(size, np.int32), np.empty(size)
+    gram = np.zeros((len(start), len(start)))
+    link = 0
+    for j in range(len(start)):
+        for entry in range(start[j], end[j]):
+            i = sample[entry]
+            weighted = dosage[entry] * (weight[i] if len(weight) else 1.0)
+            if weighted == 0:
+                continue
+            previous[link], variant[link], value[link] = latest[i], j, dosage[entry]
+            latest[i] = other = link
+            link += 1
+            while other >= 0:
+                gram[j, variant[other]] += weighted * value[other]
+                other = previous[other]
+        for k in range(j):
+            gram[k, j] = gram[j, k]
+    return gram
+
+
+@jit
+def _densify(sample: Array, dosage: Array, start: Array, end: Array, first: int, last: int) -> Array:
+    rows = np.zeros((len(start), last - first))
+    for j in range(len(start)):
+        for entry in range(start[j], end[j]):
+            if first <= sample[entry] < last:
+                rows[j, sample[entry] - first] = dosage[entry]
+    return rows
+
+
+@jit
+def _project_rows(sample: Array, dosage: Array, start: Array, end: Array, rows: Array, first: int) -> Array:
+    out = np.zeros((len(start), len(rows)))
+    for k in range(len(rows)):
+        for j in range(len(start)):
+            for entry in range(start[j], end[j]):
+                if 0 <= sample[entry] - first < rows.shape[1]:
+                    out[j, k] += dosage[entry] * rows[k, sample[entry] - first]
+    return out

@@ -1,0 +1,211 @@
+"""The null for continuous traits: residual rows permuted within strata, then adjusted for covariates."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from rvtool.arrays import Array
+from rvtool.jit import jit
+from rvtool.stats.block import Block
+from rvtool.stats.score_model import Moments, ScoreModel, choose_exact, two_sided_error
+from rvtool.stats.shuffle import Shuffle, neighbour_order
+from rvtool.stats.strata import Stratum
+
+TILTS = np.geomspace(0.005, 12, 28)
+
+
+class ResidualPool:
+    """What every gene's permutation null shares. `residuals` are whitened: samples x traits."""
+
+    def __init__(self, residuals: Array, basis: Array, strata: Sequence[Stratum]) -> None:
+        n_samples, rank = basis.shape
+        self.residuals, self.basis, self.strata = residuals, basis, strata
+        self.sizes = np.array([len(stratum.members) for stratum in strata])
+        self.stratum_of = np.empty(n_samples, np.int32)
+        for index, stratum in enumerate(strata):
+            self.stratum_of[stratum.members] = index
+        self.means = np.array([residuals[stratum.members].mean(axis=0) for stratum in strata])
+        # Residuals are narrower than the errors they stand for. A permutation makes up for one dimension.
+        self.widening = np.sqrt((n_samples - 1) / (n_samples - rank))
+        self.covariances = np.array(
+            [np.atleast_2d(np.cov(residuals[stratum.members].T)) * self.widening**2 for stratum in strata]
+        )
+        values, vectors = np.linalg.eigh(self.covariances)
+        self.colours = (vectors * np.sqrt(values.clip(0))[:, None, :]).astype(np.float32)
+        self.basis_sums = np.array([basis[stratum.members].sum(axis=0) for stratum in strata])
+        self.basis_grams = [basis[stratum.members].T @ basis[stratum.members] for stratum in strata]
+
+    @cached_property
+    def indicators(self) -> Array:
+        """Strata x samples."""
+        return (self.stratum_of == np.arange(len(self.strata))[:, None]).astype(float)
+
+    @cached_property
+    def rows(self) -> Array:
+        """The centred rows to deal, stratum by stratum, padded to whole vector registers."""
+        parts = [self.residuals[stratum.members] - mean for stratum, mean in zip(self.strata, self.means)]
+        rows = self.widening * np.concatenate([part[neighbour_order(part)] for part in parts])
+        return np.pad(rows.astype(np.float32), ((0, 0), (0, -rows.shape[1] % 4)))
+
+    @cached_property
+    def gaps(self) -> Array:
+        """How far each stratum's cumulant function is from a normal one: strata x (even, odd) x TILTS."""
+        return np.array([_cumulant_gap(self.residuals[stratum.members]) for stratum in self.strata])
+
+
+def _cumulant_gap(rows: Array) -> Array:
+    """The largest gap along the axes, their sum, and the directions of the most extreme rows."""
+    rows = rows - rows.mean(axis=0)
+    extreme = rows[np.argsort(np.einsum("ik,ik->i", rows, rows))[-6:]]
+    directions = np.vstack([np.eye(rows.shape[1]), np.ones(rows.shape[1]), extreme])
+    gap = np.zeros((2, len(TILTS)))
+    for along in directions @ rows.T:
+        if along.std() < 1e-9:
+            continue
+        along /= along.std()
+        cell = ((along - along.min()) * 16).astype(np.intp)
+        counts = np.bincount(cell)
+        centres, share = (
+            np.bincount(cell, along)[counts > 0] / counts[counts > 0],
+            counts[counts > 0] / len(cell),
+        )
+        normal = TILTS**2 / 2 * (share @ centres**2)
+        up, down = (
+            np.logaddexp.reduce(np.log(share) + sign * TILTS[:, None] * centres, axis=1) - normal
+            for sign in (1, -1)
+        )
+        gap = np.maximum(gap, np.abs([up + down, up - down]) / 2)
+    return np.maximum.accumulate(gap, axis=1)
+
+
+class PermutationNull:
+    """The permutation distribution of a statistic of one gene's weighted scores.
+
+    `statistic(coordinates, minor)` gets ScoreModel's coordinates and the traits x traits sum of squares
+    that they leave out. `depth` is -log of a rough p-value, and `top` the largest eigenvalue of the
+    scores' covariance: together they say how far into the tail the draws must be right.
+    """
+
+    def __init__(
+        self,
+        pool: ResidualPool,
+        block: Block,
+        statistic: Callable[[Array, Array], Array],
+        depth: float,
+        top: float,
+    ) -> None:
+        self.pool, self.statistic = pool, statistic
+        exact = _exact_variants(pool, block, depth, top)
+        called = block.select(exact).called()
+        moments, totals, called_totals = _moments(pool, block, exact)
+        self.model = ScoreModel(moments, exact, top, burden=True)
+        self.n_normals = pool.residuals.shape[1] * sum(loading.shape[1] for loading in self.model.loadings)
+        self.slope = self.model.slope.astype(np.float32)
+
+        sample, self.variant, dosage = called.entries()
+        carriers, self.carrier = np.unique(sample, return_inverse=True)
+        self.dosage = (dosage * called.weight[self.variant]).astype(np.float32)
+        stratum = pool.stratum_of[carriers]
+        first = np.cumsum(pool.sizes) - pool.sizes
+        self.shuffle = Shuffle(first[stratum], pool.sizes[stratum]) if len(carriers) else None
+
+        # A permutation keeps each stratum's mean, so the scores have a fixed offset. Sums are taken about it.
+        offset = (pool.means.T @ totals)[:, :, None]
+        self.exact_offset = offset[:, exact].astype(np.float32)
+        self.rest_offset = self.model.rest(offset, offset[:, exact]).astype(np.float32)
+        minor = self.model.minor_part(offset)[:, :, 0]
+        self.minor = np.tensordot(self.model.left_out, pool.covariances, 1) + minor @ minor.T
+
+        scores = (block.project(pool.residuals).T * block.weight)[:, :, None]
+        sums = (called.project(pool.residuals).T * called.weight - pool.means.T @ called_totals)[:, :, None]
+        sums += offset[:, exact]
+        minor = self.model.minor_part(scores)[:, :, 0]
+        coordinates = self.model.coordinates(sums, self.model.rest(scores, sums))
+        self.observed = float(statistic(coordinates, minor @ minor.T)[0])
+
+    def evaluate(self, normals: Array, rows: Array) -> tuple[Array, None]:
+        n_traits, n_draws = self.pool.residuals.shape[1], len(rows)
+        rest, sums, used = self.rest_offset, self.exact_offset, 0
+        for loading, colour in zip(self.model.loadings, self.pool.colours):
+            size = n_traits * loading.shape[1]
+            coloured = colour @ normals[used : used + size].reshape(n_traits, -1)
+            rest = rest + loading @ coloured.reshape(n_traits, -1, n_draws)
+            used += size
+        if self.shuffle:
+            dealt = _sum_rows(self.pool.rows, rows, self.carrier, self.variant, self.dosage, sums.shape[1])
+            dealt = np.ascontiguousarray(dealt.T[:n_traits])
+            rest, sums = rest + self.slope @ dealt, sums + dealt
+        return self.statistic(self.model.coordinates(sums, rest), self.minor), None
+
+
+def _exact_variants(pool: ResidualPool, block: Block, depth: float, top: float) -> Array:
+    sample, variant, dosage = block.called().entries()
+    n_strata = len(pool.strata)
+    peak = np.maximum.reduceat(dosage, np.searchsorted(variant, np.arange(block.n_variants)))
+    cell = variant * n_strata + pool.stratum_of[sample]
+    counts = np.bincount(cell, dosage**2, block.n_variants * n_strata).reshape(-1, n_strata).T / peak**2
+    # The exponential tilt on one carrier that would carry the statistic to the observed depth.
+    tilt = np.sqrt((2 * depth + pool.residuals.shape[1]) / top) * block.weight * peak
+    log_tilt = np.log(tilt.clip(1e-300))
+    even, odd = (
+        sum(
+            count
+            * np.exp(np.interp(log_tilt, np.log(TILTS), np.log(gap[part] / TILTS**2 + 1e-300)))
+            * tilt**2
+            for count, gap in zip(counts, pool.gaps)
+        )
+        for part in (0, 1)
+    )
+    return choose_exact(two_sided_error(np.asarray(even), np.asarray(odd)), block.split - block.start, depth)
+
+
+def _moments(pool: ResidualPool, block: Block, exact: Array) -> tuple[list[Moments], Array, Array]:
+    """Each stratum's Moments, and the strata's totals of the adjusted and of the exact genotypes.
+
+    With A the weighted genotypes less their fit on the covariates, a permutation within a stratum of N
+    gives A'e the covariance A'A - A'1 1'A / N, over that stratum's rows.
+    """
+    m = block.n_variants
+    both = block.beside(block.select(exact).called())
+    fit = both.project(pool.basis) * both.weight[:, None]
+    fit[m:] = 0  # the exact variants' sums are not adjusted
+    moments, totals = [], []
+    for index, indicator in enumerate(pool.indicators):
+        along = both.project(pool.basis, indicator) * both.weight[:, None]
+        total = along[:, 0] / pool.basis[0, 0] - fit @ pool.basis_sums[index]
+        cross = (along - fit @ pool.basis_grams[index] / 2) @ fit.T
+        covariance = both.gram(indicator) * np.outer(both.weight, both.weight) - cross - cross.T
+        covariance -= np.outer(total, total) / pool.sizes[index]
+        moments.append(Moments(covariance[:m, :m], covariance[:m, m:], covariance[m:, m:]))
+        totals.append(total)
+    return moments, np.array(totals)[:, :m], np.array(totals)[:, m:]
+
+
+@jit
+def _sum_rows(
+    pool: Array, rows: Array, carrier: Array, variant: Array, dosage: Array, n_variants: int
+) -> Array:
+    """Each variant's sum of the rows dealt to its carriers: draws x variants x padded traits."""
+    sums = np.zeros((len(rows), n_variants, pool.shape[1]), np.float32)
+    for draw in range(len(rows)):
+        dealt = rows[draw]
+        for k in range(0, pool.shape[1], 4):
+            entry = 0
+            while entry < len(carrier):
+                j = variant[entry]
+                a = b = c = d = np.float32(0)
+                while entry < len(carrier) and variant[entry] == j:
+                    row, value = dealt[carrier[entry]], dosage[entry]
+                    a += value * pool[row, k]
+                    b += value * pool[row, k + 1]
+                    c += value * pool[row, k + 2]
+                    d += value * pool[row, k + 3]
+                    entry += 1
+                sums[draw, j, k], sums[draw, j, k + 1], sums[draw, j, k + 2], sums[draw, j, k + 3] = (
+                    a,
+                    b,
+                    c,
+                    d,
+                )
+    return sums

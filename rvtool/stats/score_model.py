@@ -1,0 +1,124 @@
+"""A gene's null scores as exact sums over some carriers, plus a normal rest.
+
+The covariate-adjusted, weighted scores S depend on everybody. But only the raw sums s over the carriers
+of some variants, the "exact" ones, are far from normal. The rest is the non-carriers' share of the
+covariate adjustment, the imputed calls, and the variants whose scores are as good as normal. It is
+drawn as its regression on s plus independent normals, which keeps every covariance:
+
+    rest = E[rest] + slope (s - E[s]) + sum over strata of loading_stratum z_stratum
+
+A draw then costs O(carriers) and never touches the other samples.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rvtool.arrays import Array
+
+LOG_P_TOLERANCE = 0.03  # the error in log p allowed for taking variants as normal, plus 0.5% of log p
+MAX_EXACT_ENTRIES = 20_000
+NEGLIGIBLE_VARIANCE = 1e-3  # of the largest eigenvalue: a part of the rest this small is left out
+NEGLIGIBLE_SQUARES = 5e-3  # of the sum of squared eigenvalues: normal variants this small add only their mean
+
+
+def choose_exact(error: Array, n_carriers: Array, depth: float) -> Array:
+    """Which variants to sum exactly, given the error in log p from taking each as normal at p = e^-depth."""
+    order = np.argsort(error, kind="stable")
+    needed = order[np.cumsum(error[order]) > LOG_P_TOLERANCE + 0.005 * depth]
+    needed = needed[np.argsort(n_carriers[needed], kind="stable")]
+    return np.sort(needed[np.cumsum(n_carriers[needed]) <= MAX_EXACT_ENTRIES])
+
+
+def two_sided_error(even: Array, odd: Array) -> Array:
+    """The error in log p from the even and odd parts of a cumulant function's gap to the normal one."""
+    return np.abs(even) + np.logaddexp(odd, -odd) - np.log(2)
+
+
+@dataclass(frozen=True)
+class Moments:
+    """One stratum's share of the null covariances, for outcomes of unit variance."""
+
+    scores: Array  # Cov(S): variants x variants
+    cross: Array  # Cov(S, s): variants x exact variants
+    sums: Array  # Cov(s): exact variants x exact variants
+
+
+class ScoreModel:
+    """Maps (s, normals) to coordinates whose squares add up to |S|^2, and to the burden sum(S).
+
+    The coordinates are the exact variants' scores and then the leading principal components of the
+    others. Arrays of scores are traits x variants x draws.
+    """
+
+    def __init__(self, strata: Sequence[Moments], exact: Array, top: float, *, burden: bool) -> None:
+        self.exact, self.burden = exact, burden
+        total = Moments(
+            *(sum(getattr(part, name) for part in strata) for name in ("scores", "cross", "sums"))
+        )
+        self.normal = np.setdiff1d(np.arange(len(total.scores)), exact)
+        components = _leading_components(total.scores[np.ix_(self.normal, self.normal)])
+        cross = total.cross[exact]
+        values, vectors = np.linalg.eigh(total.scores[np.ix_(exact, exact)] - cross - cross.T + total.sums)
+        self.directions = vectors[:, values > NEGLIGIBLE_VARIANCE * top]
+
+        # rest = of_scores S - of_sums s
+        n_directions, n_components = self.directions.shape[1], components.shape[1]
+        self.of_scores = np.zeros((n_directions + n_components + burden, len(total.scores)))
+        self.of_scores[:n_directions, exact] = self.directions.T
+        self.of_scores[n_directions : n_directions + n_components, self.normal] = components.T
+        self.of_scores[n_directions + n_components :] = 1
+        self.of_sums = self.of_scores[:, exact]
+        with_sums = self.of_scores @ total.cross - self.of_sums @ total.sums
+        self.slope = with_sums @ np.linalg.pinv(total.sums, rcond=1e-9, hermitian=True)
+
+        scale = np.sqrt(np.maximum(_quadratic(self.of_scores, total.scores), 1e-12 * top))
+        self.loadings = [self._loading(part, scale) for part in strata]
+        self.left_out = [
+            np.diag(part.scores)[self.normal].sum()
+            - _quadratic(components.T, part.scores[np.ix_(self.normal, self.normal)]).sum()
+            for part in strata
+        ]
+
+    def _loading(self, part: Moments, scale: Array) -> Array:
+        explained = self.of_sums + self.slope
+        cross = self.of_scores @ part.cross @ explained.T
+        covariance = (
+            self.of_scores @ part.scores @ self.of_scores.T
+            - cross
+            - cross.T
+            + explained @ part.sums @ explained.T
+        )
+        values, vectors = np.linalg.eigh(covariance / np.outer(scale, scale))
+        kept = values > 1e-4
+        return (scale[:, None] * vectors[:, kept] * np.sqrt(values[kept])).astype(np.float32)
+
+    def rest(self, scores: Array, sums: Array) -> Array:
+        """The rest that goes with given scores and sums."""
+        return self.of_scores @ scores - self.of_sums @ sums
+
+    def coordinates(self, sums: Array, rest: Array) -> Array:
+        """The coordinates of S, followed by the burden if it was asked for."""
+        if not len(self.exact):
+            return rest
+        n_directions = self.directions.shape[1]
+        exact = sums + self.directions.astype(sums.dtype) @ rest[:, :n_directions] if n_directions else sums
+        out = np.concatenate([exact, rest[:, n_directions:]], axis=1)
+        if self.burden:
+            out[:, -1] += sums.sum(axis=1)
+        return out
+
+    def minor_part(self, scores: Array) -> Array:
+        """The part of the normal variants' scores that the coordinates leave out."""
+        components = self.of_scores[self.directions.shape[1] : len(self.of_scores) - self.burden, self.normal]
+        return scores[:, self.normal] - components.T @ (components @ scores[:, self.normal])
+
+
+def _quadratic(rows: Array, matrix: Array) -> Array:
+    return ((rows @ matrix) * rows).sum(axis=1)
+
+
+def _leading_components(covariance: Array) -> Array:
+    values, vectors = np.linalg.eigh(covariance)
+    return vectors[:, np.cumsum(values**2) > NEGLIGIBLE_SQUARES * (values**2).sum()]
