@@ -11,6 +11,8 @@ _EXPORTS = {
     "Untestable": "errors",
     "prepare": "genotypes.prepare",
     "MultiSkat": "engines.multiskat",
+    "PomSkat": "engines.pomskat",
+    "Kbac": "engines.kbac",
 }
 __all__ = list(_EXPORTS)
 

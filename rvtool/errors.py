@@ -26,3 +26,9 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     if nearest:
         return f"Did you mean {spelling[nearest[0]]!r}?"
     return f"There are: {examples(spelling.values(), 12)}."
+
+
+def one_of(what: str, value: str, known: Iterable[str]) -> str:
+    if value not in known:
+        raise DataError(f"unknown {what} {value!r}. {suggestion(value, known)}")
+    return value

@@ -22,7 +22,7 @@ from rvtool.stats.linear import as_columns, column_names, fit_linear
 from rvtool.stats.mixture import TailCurve, eigenvalues, log_tail
 from rvtool.stats.permutation import PermutationNull, ResidualPool
 from rvtool.stats.pvalue import PValue, as_probability
-from rvtool.stats.resample import LOG_FLOOR, tail_probability
+from rvtool.stats.resample import tail_probability
 from rvtool.stats.strata import find_strata
 
 SPREAD_TOLERANCE = 0.15  # carriers whose log variance is further than this from the cohort's are resampled
@@ -111,7 +111,7 @@ class MultiSkat:
         omnibus = [log_min_p(log_p[part], tau[part, part]) for part in np.s_[:half, half:, :]]
         p = PValue(omnibus[-1], "copula")
         if self.refine_below > 0 and (p.log < math.log(self.refine_below) or self._spread_differs(block)):
-            p = self._resample(block, mixtures, min(-p.log, -LOG_FLOOR), spectrum[0], seed)
+            p = self._resample(block, mixtures, -p.log, spectrum[0], seed)
         return MultiSkatResult(
             p, dict(zip(self.tests, q.tolist())), dict(zip(self.tests, log_p.tolist() + omnibus))
         )

@@ -40,6 +40,10 @@ class BedStore:
             (min(max(1, BUFFER_BYTES // self.row_bytes), 256, len(rows)), n_words), 2**64 - 1, np.uint64
         )
         buffers = [row[: self.row_bytes] for row in words.view(np.uint8)]
+        out = (
+            np.empty(len(words) * len(self.position), np.int32),
+            np.empty(len(words) * len(self.position), np.float32),
+        )
         parts = []
         with reading(self.path), self.path.open("rb", buffering=0) as file:
             for run in np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1):
@@ -48,16 +52,14 @@ class BedStore:
                     offset = 3 + int(run[first]) * self.row_bytes
                     if os.preadv(file.fileno(), buffers[:count], offset) != count * self.row_bytes:
                         raise DataError(f"{self.path} became shorter while it was being read")
-                    parts.append(_scan(words[:count], self.position))
+                    parts.append(_scan(words[:count], self.position, *out))
         sizes, samples, dosages = (np.concatenate(part) for part in zip(*parts))
         return Calls(np.append(0, np.cumsum(sizes)), samples, dosages)
 
 
 @jit
-def _scan(words: Array, position: Array) -> tuple[Array, Array, Array]:
+def _scan(words: Array, position: Array, sample: Array, dosage: Array) -> tuple[Array, Array, Array]:
     sizes = np.zeros(len(words), np.int64)
-    sample = np.empty(len(words) * len(position), np.int32)
-    dosage = np.empty(len(sample), np.float32)
     busy = np.empty(words.shape[1], np.int32)
     low_bits = np.uint64(0x5555555555555555)
     at = 0

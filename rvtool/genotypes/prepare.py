@@ -9,10 +9,12 @@ import numpy as np
 from rvtool.arrays import Array
 from rvtool.errors import DataError
 from rvtool.genotypes.calls import Calls
+from rvtool.genotypes.genome import DIPLOID
 from rvtool.jit import jit
 from rvtool.stats.block import Block
 
 SLACK = 1 + 1e-9  # bounds are inclusive, whatever the rounding of a ratio
+MIN_CARRIER_DOSAGE = 0.1
 
 
 @dataclass(frozen=True)
@@ -111,12 +113,12 @@ def _count(
     """Each variant's ALT alleles, and the chromosome copies and samples lost to missing calls."""
     alt, lost_copies, n_missing = np.zeros(len(kind)), np.zeros(len(kind)), np.zeros(len(kind))
     for j in range(len(kind)):
-        own = copies[kind[j]]
+        who, value = sample[bounds[j] : bounds[j + 1]], dosage[bounds[j] : bounds[j + 1]]
         doubled, lost, missing = 0.0, 0, 0
-        for entry in range(bounds[j], bounds[j + 1]):
-            ploidy = own[sample[entry]]
-            absent = np.isnan(dosage[entry])
-            doubled += 0.0 if absent else float(dosage[entry]) * ploidy
+        for entry in range(len(who)):
+            ploidy = 2 if kind[j] == DIPLOID else copies[kind[j], who[entry]]
+            absent = np.isnan(value[entry])
+            doubled += 0.0 if absent else float(value[entry]) * ploidy
             lost += ploidy * absent
             missing += (ploidy > 0) & absent
         alt[j], lost_copies[j], n_missing[j] = doubled / 2, lost, missing
@@ -146,16 +148,20 @@ def _minor_entries(
             for entry in range(len(who)):
                 everyone[who[entry]] -= value[entry]
             who, value = np.arange(n_samples).astype(np.int32), everyone
-        start[column], total = at, 0.0
+        start[column] = at
         for entry in range(len(who)):
-            if value[entry] > 0 and own[who[entry]] > 0:
+            if value[entry] >= MIN_CARRIER_DOSAGE and (kind[j] == DIPLOID or own[who[entry]] > 0):
                 out_sample[at], out_dosage[at] = who[entry], value[entry]
-                total += value[entry]
                 at += 1
         split[column] = at
+        for entry in range(len(who)):
+            if 0 < value[entry] < MIN_CARRIER_DOSAGE and own[who[entry]] > 0:
+                out_sample[at], out_dosage[at] = who[entry], value[entry]
+                at += 1
+        called = at
         for entry in range(len(who)):
             out_sample[at] = who[entry]
             at += np.isnan(value[entry])
         end[column] = at
-        out_dosage[split[column] : at] = total / (n_samples - (at - split[column]))
+        out_dosage[called:at] = out_dosage[start[column] : called].sum() / (n_samples - (at - called))
     return out_sample[:at], out_dosage[:at], start, split, end

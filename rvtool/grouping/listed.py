@@ -17,13 +17,13 @@ _UKB_INDEL = re.compile(r".*:[DI]:\d+")
 
 def variant_key(chrom: str, pos: int, ref: str, alt: str) -> str:
     """CHROM:POS:REF:ALT, without the bases that the alleles share only because of a third allele."""
-    ref, alt = ref.upper(), alt.upper()
     if len(ref) > 1 and len(alt) > 1:
+        ref, alt = ref.upper(), alt.upper()
         shortest = min(len(ref), len(alt))
         tail = next((k for k in range(shortest - 1) if ref[-1 - k] != alt[-1 - k]), shortest - 1)
         head = next((k for k in range(shortest - 1 - tail) if ref[k] != alt[k]), shortest - 1 - tail)
         pos, ref, alt = pos + head, ref[head : len(ref) - tail], alt[head : len(alt) - tail]
-    return f"{chrom}:{pos}:{ref}:{alt}"
+    return f"{chrom}:{pos}:{ref.upper()}:{alt.upper()}"
 
 
 class ListedGroups:
@@ -60,6 +60,9 @@ class ListedGroups:
     def assign(self, record: Record, allele: int, seen: Seen) -> Sequence[Member]:
         chrom, ref, alt = self.genome.chrom(record.chrom), record.ref, record.alts[allele]
         key = variant_key(chrom, record.pos, ref, alt)
+        if record.id in (key, ".") and key in self.members and key not in self.spellings:
+            seen.matched.add(key)  # the usual case, and what the rest would find
+            return self.members[key]
         names = self._listed(key)
         swapped = []
         if record.id != key and record.id != ".":
@@ -74,9 +77,6 @@ class ListedGroups:
         # Exchanging an indel's alleles names another variant, so only SNVs match that way round.
         if not names and not swapped and len(ref) == len(alt) == 1:
             swapped = self._listed(variant_key(chrom, record.pos, alt, ref))
-        if len(names) == 1 and not swapped:
-            seen.matched.add(names[0])
-            return self.members[names[0]]
         seen.matched.update(names, swapped)
         seen.counts["swapped"] += bool(swapped)
         members = [member for name in sorted(names) for member in self.members[name]]

@@ -7,7 +7,7 @@ import numpy as np
 
 from rvtool.arrays import Array
 from rvtool.errors import DataError, Untestable
-from rvtool.jit import jit
+from rvtool.jit import jit, prefetch
 
 DENSE_SHARE = 1 / 12  # a variant with entries for more of the samples than this goes through BLAS
 DENSE_CELLS = 1 << 24  # the most dense genotypes held at once
@@ -20,8 +20,8 @@ class Block:
     """The sparse samples-by-variants matrix G of minor-allele dosages.
 
     Variant j owns the entries start[j]:end[j] of `sample` and `dosage`. Those before split[j] are its
-    carriers; the rest are missing calls, which hold the variant's mean dosage. A selection of variants
-    shares the entries of the block it came from.
+    carriers. The rest are tiny dosages, and missing calls at the variant's mean dosage. A selection of
+    variants shares the entries of the block it came from.
     """
 
     n_samples: int
@@ -54,7 +54,7 @@ class Block:
         return replace(self, **joined)
 
     def called(self) -> "Block":
-        """The same variants with missing calls as zero."""
+        """The same variants with only their carriers' entries."""
         return replace(self, end=self.split)
 
     def entries(self) -> tuple[Array, Array, Array]:
@@ -63,6 +63,18 @@ class Block:
         variant = np.repeat(np.arange(self.n_variants), sizes)
         at = np.arange(sizes.sum()) + (self.start - (np.cumsum(sizes) - sizes))[variant]
         return self.sample[at], variant, self.dosage[at]
+
+    def peak_dosage(self) -> Array:
+        """Each variant's largest dosage in a carrier, and 1 if it has none."""
+        _, variant, dosage = self.called().entries()
+        peak = np.zeros(self.n_variants)
+        np.maximum.at(peak, variant, dosage)
+        return np.where(peak > 0, peak, 1.0)
+
+    def burden(self) -> Array:
+        """The minor-allele count of each of `carriers`."""
+        sample, _, dosage = self.called().entries()
+        return np.bincount(sample, dosage)[self.carriers]
 
     def check(self, n_samples: int) -> None:
         """Refuse a block that a null model of `n_samples` cannot test."""
@@ -117,14 +129,23 @@ def _distinct_samples(sample: Array, start: Array, end: Array, n_samples: int) -
 @jit
 def _project(sample: Array, dosage: Array, start: Array, end: Array, weight: Array, table: Array) -> Array:
     out = np.zeros((len(start), table.shape[1]))
+    size = (end - start).sum()
+    row, variant, value = np.empty(size + 1, np.intp), np.empty(size + 1, np.uintp), np.empty(size + 1)
+    size = 0
     for j in range(len(start)):
-        total = out[j]
         for entry in range(start[j], end[j]):
-            i = sample[entry]
-            value = dosage[entry] * (weight[i] if len(weight) else 1.0)
-            if value != 0:
-                for k in range(len(total)):
-                    total[k] += value * table[i, k]
+            row[size], variant[size] = sample[entry], j
+            value[size] = dosage[entry] * (weight[np.uintp(sample[entry])] if len(weight) else 1.0)
+            size += value[size] != 0
+    # The table is larger than the cache and its rows are visited at random, so ask for them early.
+    address, stride = np.intp(table.ctypes.data), table.strides[0]
+    for entry in range(size):
+        early = address + row[min(entry + 12, size - 1)] * stride
+        for offset in range(0, stride + 56, 64):
+            prefetch(early + offset)
+        i, j, scale = np.uintp(row[entry]), variant[entry], value[entry]
+        for k in range(table.shape[1]):
+            out[j, k] += scale * table[i, k]
     return out
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rvtool.arrays import Array
-from rvtool.errors import DataError
+from rvtool.errors import DataError, one_of
 
 TRANSFORMS = ("rint", "rint-residuals", "none")
 
@@ -66,8 +66,7 @@ class LinearNull:
 
 
 def fit_linear(traits: Array, covariates: Array, transform: str, names: Sequence[str]) -> LinearNull:
-    if transform not in TRANSFORMS:
-        raise DataError(f"unknown transform {transform!r}; choose from {', '.join(TRANSFORMS)}")
+    one_of("transform", transform, TRANSFORMS)
     n_samples, n_traits = traits.shape
     if n_samples <= covariates.shape[1] + n_traits + 1:
         raise DataError(

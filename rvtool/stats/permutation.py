@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 
 from rvtool.arrays import Array
-from rvtool.jit import jit
 from rvtool.stats.block import Block
 from rvtool.stats.score_model import Moments, ScoreModel, choose_exact, two_sided_error
 from rvtool.stats.shuffle import Shuffle, neighbour_order
@@ -43,10 +42,20 @@ class ResidualPool:
 
     @cached_property
     def rows(self) -> Array:
-        """The centred rows to deal, stratum by stratum, padded to whole vector registers."""
+        """The centred rows to deal, stratum by stratum."""
         parts = [self.residuals[stratum.members] - mean for stratum, mean in zip(self.strata, self.means)]
         rows = self.widening * np.concatenate([part[neighbour_order(part)] for part in parts])
-        return np.pad(rows.astype(np.float32), ((0, 0), (0, -rows.shape[1] % 4)))
+        return rows.astype(np.float32)
+
+    def shuffle(self, block: Block) -> Shuffle:
+        """The shuffle that gives the block's weighted sums of rows."""
+        sample, variant, dosage = block.entries()
+        order = np.argsort(sample, kind="stable")
+        carriers, bounds = np.unique(sample[order], return_index=True)
+        stratum, first = self.stratum_of[carriers], np.cumsum(self.sizes) - self.sizes
+        weighted = (dosage * block.weight[variant]).astype(np.float32)
+        entries = (np.append(bounds, len(sample)), variant[order], weighted[order])
+        return Shuffle(self.rows, first[stratum], self.sizes[stratum], *entries, block.n_variants)
 
     @cached_property
     def gaps(self) -> Array:
@@ -87,6 +96,8 @@ class PermutationNull:
     scores' covariance: together they say how far into the tail the draws must be right.
     """
 
+    grain = None
+
     def __init__(
         self,
         pool: ResidualPool,
@@ -103,12 +114,7 @@ class PermutationNull:
         self.n_normals = pool.residuals.shape[1] * sum(loading.shape[1] for loading in self.model.loadings)
         self.slope = self.model.slope.astype(np.float32)
 
-        sample, self.variant, dosage = called.entries()
-        carriers, self.carrier = np.unique(sample, return_inverse=True)
-        self.dosage = (dosage * called.weight[self.variant]).astype(np.float32)
-        stratum = pool.stratum_of[carriers]
-        first = np.cumsum(pool.sizes) - pool.sizes
-        self.shuffle = Shuffle(first[stratum], pool.sizes[stratum]) if len(carriers) else None
+        self.shuffle = pool.shuffle(called) if len(exact) else None
 
         # A permutation keeps each stratum's mean, so the scores have a fixed offset. Sums are taken about it.
         offset = (pool.means.T @ totals)[:, :, None]
@@ -124,8 +130,8 @@ class PermutationNull:
         coordinates = self.model.coordinates(sums, self.model.rest(scores, sums))
         self.observed = float(statistic(coordinates, minor @ minor.T)[0])
 
-    def evaluate(self, normals: Array, rows: Array) -> tuple[Array, None]:
-        n_traits, n_draws = self.pool.residuals.shape[1], len(rows)
+    def evaluate(self, normals: Array, dealt: Array) -> tuple[Array, None]:
+        n_traits, n_draws = self.pool.residuals.shape[1], len(dealt)
         rest, sums, used = self.rest_offset, self.exact_offset, 0
         for loading, colour in zip(self.model.loadings, self.pool.colours):
             size = n_traits * loading.shape[1]
@@ -133,8 +139,7 @@ class PermutationNull:
             rest = rest + loading @ coloured.reshape(n_traits, -1, n_draws)
             used += size
         if self.shuffle:
-            dealt = _sum_rows(self.pool.rows, rows, self.carrier, self.variant, self.dosage, sums.shape[1])
-            dealt = np.ascontiguousarray(dealt.T[:n_traits])
+            dealt = np.ascontiguousarray(dealt.T)
             rest, sums = rest + self.slope @ dealt, sums + dealt
         return self.statistic(self.model.coordinates(sums, rest), self.minor), None
 
@@ -142,7 +147,7 @@ class PermutationNull:
 def _exact_variants(pool: ResidualPool, block: Block, depth: float, top: float) -> Array:
     sample, variant, dosage = block.called().entries()
     n_strata = len(pool.strata)
-    peak = np.maximum.reduceat(dosage, np.searchsorted(variant, np.arange(block.n_variants)))
+    peak = block.peak_dosage()
     cell = variant * n_strata + pool.stratum_of[sample]
     counts = np.bincount(cell, dosage**2, block.n_variants * n_strata).reshape(-1, n_strata).T / peak**2
     # The exponential tilt on one carrier that would carry the statistic to the observed depth.
@@ -180,32 +185,3 @@ def _moments(pool: ResidualPool, block: Block, exact: Array) -> tuple[list[Momen
         moments.append(Moments(covariance[:m, :m], covariance[:m, m:], covariance[m:, m:]))
         totals.append(total)
     return moments, np.array(totals)[:, :m], np.array(totals)[:, m:]
-
-
-@jit
-def _sum_rows(
-    pool: Array, rows: Array, carrier: Array, variant: Array, dosage: Array, n_variants: int
-) -> Array:
-    """Each variant's sum of the rows dealt to its carriers: draws x variants x padded traits."""
-    sums = np.zeros((len(rows), n_variants, pool.shape[1]), np.float32)
-    for draw in range(len(rows)):
-        dealt = rows[draw]
-        for k in range(0, pool.shape[1], 4):
-            entry = 0
-            while entry < len(carrier):
-                j = variant[entry]
-                a = b = c = d = np.float32(0)
-                while entry < len(carrier) and variant[entry] == j:
-                    row, value = dealt[carrier[entry]], dosage[entry]
-                    a += value * pool[row, k]
-                    b += value * pool[row, k + 1]
-                    c += value * pool[row, k + 2]
-                    d += value * pool[row, k + 3]
-                    entry += 1
-                sums[draw, j, k], sums[draw, j, k + 1], sums[draw, j, k + 2], sums[draw, j, k + 3] = (
-                    a,
-                    b,
-                    c,
-                    d,
-                )
-    return sums

@@ -17,7 +17,6 @@ import numpy as np
 
 from rvtool.arrays import Array
 
-LOG_P_TOLERANCE = 0.03  # the error in log p allowed for taking variants as normal, plus 0.5% of log p
 MAX_EXACT_ENTRIES = 20_000
 NEGLIGIBLE_VARIANCE = 1e-3  # of the largest eigenvalue: a part of the rest this small is left out
 NEGLIGIBLE_SQUARES = 5e-3  # of the sum of squared eigenvalues: normal variants this small add only their mean
@@ -26,7 +25,10 @@ NEGLIGIBLE_SQUARES = 5e-3  # of the sum of squared eigenvalues: normal variants 
 def choose_exact(error: Array, n_carriers: Array, depth: float) -> Array:
     """Which variants to sum exactly, given the error in log p from taking each as normal at p = e^-depth."""
     order = np.argsort(error, kind="stable")
-    needed = order[np.cumsum(error[order]) > LOG_P_TOLERANCE + 0.005 * depth]
+    # 3% at large p, 7% at 1e-6 and 60% at 1e-20: always under the Monte Carlo error there.
+    allowed = 0.03 + min(0.0002 * depth**2, 0.05 * depth)
+    needed = order[np.cumsum(error[order]) > allowed]
+    needed = needed[n_carriers[needed] > 0]
     needed = needed[np.argsort(n_carriers[needed], kind="stable")]
     return np.sort(needed[np.cumsum(n_carriers[needed]) <= MAX_EXACT_ENTRIES])
 
@@ -49,16 +51,25 @@ class ScoreModel:
     """Maps (s, normals) to coordinates whose squares add up to |S|^2, and to the burden sum(S).
 
     The coordinates are the exact variants' scores and then the leading principal components of the
-    others. Arrays of scores are traits x variants x draws.
+    others; or with `whole`, the others' own scores. Arrays of scores are traits x variants x draws.
     """
 
-    def __init__(self, strata: Sequence[Moments], exact: Array, top: float, *, burden: bool) -> None:
+    def __init__(
+        self,
+        strata: Sequence[Moments],
+        exact: Array,
+        top: float,
+        *,
+        burden: bool = False,
+        whole: bool = False,
+    ) -> None:
         self.exact, self.burden = exact, burden
         total = Moments(
             *(sum(getattr(part, name) for part in strata) for name in ("scores", "cross", "sums"))
         )
         self.normal = np.setdiff1d(np.arange(len(total.scores)), exact)
-        components = _leading_components(total.scores[np.ix_(self.normal, self.normal)])
+        others = total.scores[np.ix_(self.normal, self.normal)]
+        components = np.eye(len(others)) if whole else _leading_components(others)
         cross = total.cross[exact]
         values, vectors = np.linalg.eigh(total.scores[np.ix_(exact, exact)] - cross - cross.T + total.sums)
         self.directions = vectors[:, values > NEGLIGIBLE_VARIANCE * top]
@@ -108,6 +119,10 @@ class ScoreModel:
         if self.burden:
             out[:, -1] += sums.sum(axis=1)
         return out
+
+    def scores(self, coordinates: Array) -> Array:
+        """The scores in the variants' order, from `whole` coordinates."""
+        return coordinates[:, np.argsort(np.append(self.exact, self.normal))]
 
     def minor_part(self, scores: Array) -> Array:
         """The part of the normal variants' scores that the coordinates leave out."""

@@ -1,6 +1,6 @@
 """Dealing rows of a pool to carriers without replacement: a permutation that costs O(carriers)."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,32 +8,34 @@ from rvtool.arrays import Array
 from rvtool.jit import jit
 
 
-@dataclass(frozen=True)
-class Shuffle:
-    """Carrier c takes one of the rows first[c] : first[c] + size[c], its stratum's part of the pool.
+class Shuffle(NamedTuple):
+    """Carrier c takes one of the rows first[c] : first[c] + size[c] of the pool: its own stratum's.
 
+    It adds that row, times dosage[e], to the sum of variant[e] for e in bounds[c] : bounds[c + 1].
     Moves work best if neighbouring rows are alike; see `neighbour_order`.
     """
 
+    pool: Array  # float32
     first: Array
     size: Array
+    bounds: Array
+    variant: Array
+    dosage: Array
+    n_variants: int
 
-    @property
-    def n_carriers(self) -> int:
-        return len(self.first)
+    def deal(self, n_states: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """The rows dealt (states x carriers) and the variants' sums (states x variants x traits)."""
+        return _deal(self, n_states, _stream(rng))
 
-    def deal(self, n_states: int, rng: np.random.Generator) -> Array:
-        return _deal(self.first, self.size, n_states, _stream(rng))
-
-    def move(self, rows: Array, share: float, rng: np.random.Generator) -> Array:
+    def move(self, rows: Array, sums: Array, share: float, rng: np.random.Generator) -> tuple[Array, Array]:
         """A symmetric proposal that gives about `share` of each state's carriers another row."""
-        return _move(rows, self.first, self.size, share * self.n_carriers, _stream(rng))
+        return _move(self, rows.copy(), sums.copy(), share * len(self.first), _stream(rng))
 
 
 def neighbour_order(rows: Array) -> Array:
     """An order in which neighbouring rows are close: the Z-order curve through a grid of their values."""
     rows = rows[:, :60]
-    bits = 60 // rows.shape[1]
+    bits = min(60 // rows.shape[1], 30)
     cells = ((np.tanh(rows / 3) + 1) * 2.0 ** (bits - 1)).astype(np.int64).clip(max=2**bits - 1)
     return np.argsort(_interleave(cells, bits), kind="stable")
 
@@ -47,8 +49,8 @@ def _interleave(cells: Array, bits: int) -> Array:
     code = np.zeros(len(cells), np.int64)
     for i in range(len(cells)):
         for bit in range(bits - 1, -1, -1):
-            for cell in cells[i]:
-                code[i] = (code[i] << 1) | ((cell >> bit) & 1)
+            for k in range(cells.shape[1]):
+                code[i] = (code[i] << 1) | ((cells[i, k] >> bit) & 1)
     return code
 
 
@@ -63,31 +65,38 @@ def _uniform(stream: Array) -> float:
 
 
 @jit
-def _deal(first: Array, size: Array, n_states: int, stream: Array) -> Array:
+def _deal(shuffle: Shuffle, n_states: int, stream: Array) -> tuple[Array, Array]:
+    pool, first, size, bounds, variant, dosage, n_variants = shuffle
     rows = np.empty((n_states, len(first)), np.int32)
-    taken = np.zeros((first + size).max(), np.bool_)
-    for state in rows:
+    sums = np.zeros((n_states, n_variants, pool.shape[1]), np.float32)
+    taken = np.zeros(len(pool), np.bool_)
+    for state in range(n_states):
         for carrier in range(len(first)):
             row = first[carrier] + int(_uniform(stream) * size[carrier])
             while taken[row]:
                 row = first[carrier] + int(_uniform(stream) * size[carrier])
             taken[row] = True
-            state[carrier] = row
-        for row in state:
-            taken[row] = False
-    return rows
+            rows[state, carrier] = row
+        for carrier in range(len(first)):
+            dealt = np.uintp(rows[state, carrier])
+            taken[dealt] = False
+            for entry in range(bounds[carrier], bounds[carrier + 1]):
+                j, value = np.uintp(variant[entry]), dosage[entry]
+                for k in range(pool.shape[1]):
+                    sums[state, j, k] += value * pool[dealt, k]
+    return rows, sums
 
 
 @jit
-def _move(rows: Array, first: Array, size: Array, n_moves: float, stream: Array) -> Array:
-    rows = rows.copy()
-    holder = np.full((first + size).max(), -1, np.int32)
-    for state in rows:
-        for carrier in range(len(state)):
-            holder[state[carrier]] = carrier
+def _move(shuffle: Shuffle, rows: Array, sums: Array, n_moves: float, stream: Array) -> tuple[Array, Array]:
+    pool, first, size, bounds, variant, dosage, _ = shuffle
+    holder = np.zeros(len(pool), np.int32)  # never cleared: an entry counts only if `rows` agrees
+    for state in range(len(rows)):
+        for carrier in range(len(first)):
+            holder[np.uintp(rows[state, carrier])] = carrier
         for _ in range(int(n_moves + _uniform(stream))):
-            carrier = int(_uniform(stream) * len(state))
-            old, span = state[carrier], float(size[carrier])
+            carrier = int(_uniform(stream) * len(first))
+            old, span = rows[state, carrier], float(size[carrier])
             # Deep in the tail few carriers can move, and a random row nearly always falls below the level.
             if n_moves < 4 and _uniform(stream) < 0.7:
                 span **= _uniform(stream)
@@ -95,10 +104,12 @@ def _move(rows: Array, first: Array, size: Array, n_moves: float, stream: Array)
             offset = offset if _uniform(stream) < 0.5 else -offset
             new = first[carrier] + (old - first[carrier] + offset) % size[carrier]
             other = holder[new]
-            if other >= 0:
-                state[other] = old
-            state[carrier], holder[old] = new, other
-            holder[new] = carrier
-        for row in state:
-            holder[row] = -1
-    return rows
+            swaps = rows[state, other] == new
+            for side in range(2 if swaps else 1):
+                who, gives, takes = (carrier, old, new) if side == 0 else (other, new, old)
+                rows[state, who], holder[takes] = takes, who
+                for entry in range(bounds[who], bounds[who + 1]):
+                    j, value = variant[entry], dosage[entry]
+                    for k in range(pool.shape[1]):
+                        sums[state, j, k] += value * (pool[takes, k] - pool[gives, k])
+    return rows, sums

@@ -1,0 +1,1 @@
+"""Speed and statistical checks that are too slow for the test suite."""

@@ -1,0 +1,1 @@
+"""Calibration and power checks, each of which passes or fails by a threshold."""

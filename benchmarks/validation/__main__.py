@@ -1,0 +1,61 @@
+"""python -m benchmarks.validation [--level quick|standard|full] [--jobs N] [WORD ...]
+
+Runs the checks whose names hold every WORD, prints a row for each, and fails if any does.
+"""
+
+import argparse
+import sys
+
+from joblib import Parallel, delayed, parallel_config
+from threadpoolctl import threadpool_limits
+
+from benchmarks.validation import calibration, kbac_power, pomskat_paper, resampler
+from benchmarks.validation.scenarios import SCENARIOS
+
+
+def checks(level):
+    """(name, function, arguments). `full` is the calibration standard; the others are smaller samples of it."""
+
+    def sized(quick, standard, full):
+        return {"quick": quick, "standard": standard, "full": full}[level]
+
+    for problem in resampler.PROBLEMS:
+        for p in sized([1e-6], *[[1e-6, 1e-12, 1e-20]] * 2):
+            yield f"resampler {problem}", resampler.exact_answer, (problem, p, sized(30, 60, 60))
+    for scenario in SCENARIOS:
+        if level != "quick" or (
+            scenario.ancestry and scenario.shape in ("t(5)", "1:99") and not scenario.detail
+        ):
+            yield f"bulk {scenario}", calibration.bulk, (scenario, sized(3000, 30_000, 100_000))
+            draws = sized((2_000_000, 1e-4), (20_000_000, 1e-5), (100_000_000, 2.5e-6))
+            yield f"tail {scenario}", calibration.tail, (scenario, *draws)
+    if level == "quick":
+        return
+    for method in ("multiskat", "kbac", "pomskat"):
+        yield f"refitted {method}", resampler.refitted, (method, 1_000_000)
+    for model in kbac_power.MODELS:
+        yield f"power kbac {model}", kbac_power.power, (model, sized(0, 300, 600))
+    yield from pomskat_paper.checks()
+
+
+def main():
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("--level", choices=["quick", "standard", "full"], default="standard")
+    parser.add_argument("--jobs", type=int, default=-1)
+    options = parser.parse_args()
+    chosen = [check for check in checks(options.level) if all(word in check[0] for word in options.words)]
+    outcomes = []
+    print("| check | found | |\n|---|---|---|")
+    with parallel_config("loky", inner_max_num_threads=1), threadpool_limits(1):
+        pool = Parallel(options.jobs, return_as="generator", batch_size=1)
+        for verdicts in pool(delayed(function)(*arguments) for _, function, arguments in chosen):
+            for check, found, passed in verdicts:
+                print(f"| {check} | {found} | {'pass' if passed else 'FAIL'} |", flush=True)
+                outcomes.append(passed)
+    print(f"{sum(outcomes)} passed, {len(outcomes) - sum(outcomes)} failed")
+    sys.exit(not (outcomes and all(outcomes)))
+
+
+if __name__ == "__main__":
+    main()

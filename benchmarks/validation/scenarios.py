@@ -1,0 +1,153 @@
+"""Each method's calibration settings: how to draw a null trait, test it, and compute its statistic plainly."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+import rvtool
+from benchmarks.validation import cohorts
+from benchmarks.validation.cohorts import N
+from rvtool.stats.mixture import log_tail
+from tests import plain
+
+
+@dataclass(frozen=True)
+class Scenario:
+    shape: str
+    ancestry: bool
+    detail: str = ""
+
+    method = ""
+    discrete = False
+    weights = (1, 25)
+    bulk_share = 1.0  # of the standard's number of null tests
+
+    def __str__(self):
+        return ", ".join(filter(None, [self.method, self.shape, self.detail, "ancestry" * self.ancestry]))
+
+    @property
+    def covariates(self):
+        return cohorts.covariates(self.ancestry)
+
+    def genes(self, rng, count):
+        return cohorts.rare_genes(rng, count, self.ancestry)
+
+    def tail_genes(self, rng):
+        return [cohorts.rare_gene(rng, mac, self.ancestry, disjoint=True) for mac in (12, 60)]
+
+    def uncalled(self, rng, trait, shape):
+        """Which calls are missing, or None."""
+        return
+
+    def prepare(self, genotypes):
+        return rvtool.prepare(genotypes, max_maf=0.5, weights=self.weights)
+
+    def p_values(self, model, block, seed):
+        return {"p": model.test(block, seed=seed).p.value}
+
+
+class MultiSkat(Scenario):
+    method = "multiskat"
+
+    def trait(self, rng):
+        return cohorts.continuous_traits(rng, self.shape, self.ancestry)
+
+    def fit(self, traits):
+        return rvtool.MultiSkat(traits, self.covariates)
+
+    def plain_statistic(self, traits, genotypes):
+        """The values to permute, and -log of the smallest of the eight p-values from the variants' sums."""
+        residuals, v = plain.standardised_residuals(plain.normal_scores(traits), self.covariates)
+        counts, weights = plain.minor_allele_matrix(genotypes)
+        adjusted, inverse, tests = plain.residualise(counts, self.covariates), np.linalg.inv(v), []
+        kernels = list(plain.trait_kernels(v).values())[:4]
+        for burden in (False, True):
+            for kernel in kernels:
+                mixture = plain.multiskat_form(adjusted, weights, v, burden, kernel)[1]
+                grid = np.geomspace(mixture.sum(), 300 * mixture.sum(), 200)
+                tests.append((grid, [-log_tail(q, mixture) for q in grid]))
+        forms = np.array([(inverse @ kernel @ inverse).ravel() for kernel in kernels])
+        screen = np.array([np.interp(7, depth, grid) for grid, depth in tests])[:, None]
+
+        def statistic(sums):
+            sums = sums * weights[:, None]
+            total = sums.sum(axis=1, keepdims=True)
+            q = np.vstack(
+                [forms @ (part.transpose(0, 2, 1) @ part).reshape(len(sums), -1).T for part in (sums, total)]
+            )
+            depths, deep = np.zeros(len(sums)), (q > screen).any(axis=0)
+            depths[deep] = np.max([np.interp(row[deep], *test) for row, test in zip(q, tests)], axis=0)
+            return depths + 1e-12 * q[0] / screen[0]
+
+        return residuals, statistic
+
+
+class PomSkat(Scenario):
+    method = "pomskat"
+    discrete = True
+    weights = (0.5, 0.5)
+
+    def trait(self, rng):
+        return cohorts.ordinal_trait(rng, self.shape, self.ancestry)
+
+    def genes(self, rng, count):
+        return cohorts.common_genes(rng, count, self.ancestry) if self.detail else super().genes(rng, count)
+
+    def tail_genes(self, rng):
+        if not self.detail:
+            return super().tail_genes(rng)
+        owner = rng.permutation(N)[:, None]  # one variant at 2%, and two at 1.2% and 1.5%
+        return [(owner < 200).astype(float), np.hstack([owner < 120, owner >= N - 150]).astype(float)]
+
+    def fit(self, outcome):
+        return rvtool.PomSkat(outcome, self.covariates)
+
+    def plain_statistic(self, outcome, genotypes):
+        weights = plain.minor_allele_matrix(genotypes, weights=self.weights)[1]
+        return plain.residualise(
+            outcome[:, None].astype(float), self.covariates
+        ), lambda sums: sums[:, :, 0] ** 2 @ weights**2
+
+
+class Kbac(Scenario):
+    method = "kbac"
+    discrete = True
+
+    def trait(self, rng):
+        return cohorts.ordinal_trait(rng, self.shape, self.ancestry)
+
+    def uncalled(self, rng, status, shape):
+        return rng.random(shape, np.float32) < np.where(status, 0.01, 0.1)[:, None] if self.detail else None
+
+    def fit(self, status):
+        return rvtool.Kbac(status, self.covariates)
+
+    def plain_statistic(self, status, genotypes):
+        genotypes = np.nan_to_num(genotypes)
+        sizes, n_cases = genotypes.sum(axis=0).astype(int), int(status.sum())
+        expected = (status - plain.residualise(status.astype(float), self.covariates)) @ genotypes
+        cases = np.arange(sizes.max() + 1)[:, None]
+        risk = (cases - expected) * plain.kbac_weight(cases, sizes, n_cases, N)
+        protective = (expected - cases) * plain.kbac_weight(sizes - cases, sizes, N - n_cases, N)
+
+        def statistic(sums):
+            cell = sums[:, :, 0].astype(np.intp) * len(sizes) + np.arange(len(sizes))
+            return np.maximum(
+                risk.take(cell) @ np.ones(len(sizes)), protective.take(cell) @ np.ones(len(sizes))
+            )
+
+        return status[:, None], statistic
+
+
+BOTH = (False, True)
+SCENARIOS = [
+    *(MultiSkat(shape, ancestry) for shape in ("normal", "log-normal", "t(5)") for ancestry in BOTH),
+    *(Kbac(shape, ancestry) for shape in ("1:1", "1:99") for ancestry in BOTH),
+    *(Kbac("1:1", ancestry, "controls missing more") for ancestry in BOTH),
+    *(
+        PomSkat(shape, ancestry, detail)
+        for detail in ("", "common")
+        for shape in ("40/30/20/10", "90/7/2/1", "1:99")
+        for ancestry in BOTH
+    ),
+]

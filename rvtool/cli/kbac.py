@@ -1,0 +1,54 @@
+"""rvtool kbac"""
+
+from typing import Any
+
+import click
+
+from rvtool.cli.options import ScanCommand, settings_from
+from rvtool.cli.types import comma_list
+
+
+@click.command(cls=ScanCommand, short_help="A case-control trait, by multi-site genotypes (KBAC).")
+@click.option(
+    "--alternative",
+    type=click.Choice(["two-sided", "risk", "protective", "squared"]),
+    default="two-sided",
+    help="two-sided is the larger of risk and protective; squared is the paper's two-sided form.",
+)
+@click.option(
+    "--kernel", type=click.Choice(["hypergeometric", "binomial", "normal"]), default="hypergeometric"
+)
+@click.option(
+    "--null",
+    type=click.Choice(["permutation", "binomial"]),
+    default="permutation",
+    help="binomial is the paper's Monte Carlo approximation.",
+)
+@comma_list(
+    "--levels", length=2, metavar="CONTROL,CASE", help="The trait's coding, unless 0/1, 1/2 or control/case."
+)
+@click.option("--compare", is_flag=True, help="Add the CMC, WSS and RVE tests.")
+def kbac(alternative: str, kernel: str, null: str, compare: bool, **shared: Any) -> None:
+    """Test each gene against a case-control trait with KBAC.
+
+    Several traits are tested one by one, each on its own samples.
+    """
+    if shared["dosage"]:
+        raise click.UsageError(
+            "KBAC groups people by genotype, so it cannot use --dosage. `rvtool pomskat` can."
+        )
+    settings = settings_from(shared)
+
+    from rvtool.cohort.samples import Study
+    from rvtool.cohort.traits import BINARY
+    from rvtool.engines.kbac import Kbac
+    from rvtool.scan.run import run_scan
+    from rvtool.scan.settings import Method
+
+    own: dict[str, Any] = {"alternative": alternative, "kernel": kernel, "null": null, "compare": compare}
+
+    def fit(study: Study) -> Kbac:
+        names: dict[str, Any] = {"trait_name": study.name, "covariate_names": study.covariate_names}
+        return Kbac(study.values, study.covariates, levels=study.traits[0].levels, **names, **own)
+
+    run_scan(Method("kbac", [BINARY], False, fit, None, own), settings)
