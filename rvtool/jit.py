@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import ir
+from numba.cpython.unsafe import numbers
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -24,8 +25,7 @@ def jit(function: Function) -> Function:
         return cast(Function, numba.njit(**options)(function))
 
 
-@intrinsic
-def prefetch(_: Any, address: Any) -> Any:
+def _prefetch(_: Any, address: Any) -> Any:
     """In compiled code: start loading the cache line at an address. A bad address is harmless."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -35,3 +35,7 @@ def prefetch(_: Any, address: Any) -> Any:
         builder.call(function, [builder.inttoptr(arguments[0], pointer), flag(0), flag(3), flag(1)])
 
     return numba.void(numba.intp), generate
+
+
+prefetch = cast(Callable[[Any], None], intrinsic(_prefetch))
+trailing_zeros = cast(Callable[[Any], Any], numbers.trailing_zeros)

@@ -40,8 +40,8 @@ def read_covariate(column: Column, categorical: bool, missing_codes: Sequence[st
             f"{column.path}: covariate {column.name!r} has {len(levels)} different labels ({examples(levels)}), "
             "too many for a factor. Write it as plain numbers, or leave it out with --covar-name"
         )
-    code = {None: np.nan, **{level: float(index) for index, level in enumerate(levels)}}
-    return Covariate(column.name, np.array([code[word] for word in words]), tuple(levels))
+    code: dict[str | None, float] = {level: index for index, level in enumerate(levels)}
+    return Covariate(column.name, np.array([code.get(word, np.nan) for word in words], float), tuple(levels))
 
 
 def design_matrix(covariates: Sequence[Covariate], n_samples: int) -> tuple[Array, list[str]]:

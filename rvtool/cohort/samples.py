@@ -68,9 +68,8 @@ class Cohort:
     excluded: dict[str, Array] = field(default_factory=dict)
 
     def study(self, traits: Sequence[Trait]) -> Study:
-        causes = self.excluded | {
-            f"no {item.name}": np.isnan(item.values) for item in (*traits, *self.covariates)
-        }
+        items: list[Trait | Covariate] = [*traits, *self.covariates]
+        causes = self.excluded | {f"no {item.name}": np.isnan(item.values) for item in items}
         kept = np.ones(len(traits[0].values), bool)
         left_out = {}
         for cause, applies in causes.items():

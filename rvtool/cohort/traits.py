@@ -76,7 +76,7 @@ def _inferred(column: Column, accepted: Sequence[str], missing_codes: Sequence[s
         if pair:
             return _with_levels(column, pair, missing_codes)
         where = (
-            "" if ORDINAL in accepted or len(words) == 2 and BINARY in accepted else " to `rvtool pomskat`"
+            "" if ORDINAL in accepted or (len(words) == 2 and BINARY in accepted) else " to `rvtool pomskat`"
         )
         raise DataError(
             f"trait {column.name!r} holds words ({examples(sorted(words), 6)}), not numbers. "

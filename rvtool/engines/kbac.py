@@ -144,8 +144,8 @@ class Kbac:
 
         first, weights = _kernel_table(patterns.sizes, self.n_cases, n_controls, self.kernel)
         weights *= self.n_samples / (self.n_cases * n_controls)
-        statistic, p = run(lambda totals: _statistics(totals.count, totals.excess, first, weights))
-        case_carriers = int(sampler.observed.count.sum())
+        statistic, p = run(lambda totals: _statistics(totals.total, totals.excess, first, weights))
+        case_carriers = int(sampler.observed.total.sum())
         return KbacResult(
             p,
             statistic,

@@ -30,8 +30,8 @@ def wss(patterns: Patterns, n_cases: int, n_controls: int) -> Sides:
         return (ranks.T * excess).sum(axis=0)
 
     return lambda totals: (
-        rank_sum(sizes[:, None] - totals.count, n_controls, totals.excess),
-        rank_sum(totals.count, n_cases, -totals.excess),
+        rank_sum(sizes[:, None] - totals.total, n_controls, totals.excess),
+        rank_sum(totals.total, n_cases, -totals.excess),
     )
 
 
@@ -44,7 +44,7 @@ def rve(patterns: Patterns, n_cases: int, n_controls: int) -> Sides:
         return (own * (patterns.by_pattern(is_exclusive.astype(float)) > 0)).sum(axis=0)
 
     def sides(totals: Totals) -> tuple[Array, Array]:
-        cases, controls = totals.count, sizes - totals.count
+        cases, controls = totals.total, sizes - totals.total
         difference = exclusive(cases, controls) / n_cases - exclusive(controls, cases) / n_controls
         return difference, -difference
 

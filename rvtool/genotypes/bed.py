@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from rvtool.arrays import Array
 from rvtool.errors import DataError
 from rvtool.genotypes.calls import Calls
 from rvtool.genotypes.reader import Address
-from rvtool.jit import jit
+from rvtool.jit import jit, trailing_zeros
 from rvtool.text import reading
 
 MAGIC = b"\x6c\x1b\x01"
@@ -39,7 +38,7 @@ class BedStore:
         words = np.full(
             (min(max(1, BUFFER_BYTES // self.row_bytes), 256, len(rows)), n_words), 2**64 - 1, np.uint64
         )
-        buffers = [row[: self.row_bytes] for row in words.view(np.uint8)]
+        buffers = [row[: self.row_bytes].data for row in words.view(np.uint8)]
         out = (
             np.empty(len(words) * len(self.position), np.int32),
             np.empty(len(words) * len(self.position), np.float32),

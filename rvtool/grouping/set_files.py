@@ -42,7 +42,7 @@ def read_set_id(path: Path) -> Iterator[Entry]:
     for number, fields in rows(path):
         if len(fields) != 2:
             raise bad_line(path, number, "a set name and a variant ID", fields)
-        yield Entry(*fields)
+        yield Entry(fields[0], fields[1])
 
 
 def read_regenie(

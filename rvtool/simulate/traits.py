@@ -7,7 +7,7 @@ from rvtool.simulate.genes import Design, Variant
 
 SIGNAL = 130.0  # a planted gene's non-centrality on one continuous trait
 SUBGROUP_SHIFT, SUBGROUP_SPREAD = 0.4, 1.2
-CATEGORIES = {"case": (0.5,), "rare_case": (0.99,), "b1": (0.7,), "b2": (0.9,)}
+CATEGORIES: dict[str, tuple[float, ...]] = {"case": (0.5,), "rare_case": (0.99,), "b1": (0.7,), "b2": (0.9,)}
 CATEGORIES |= {"grade": (0.4, 0.7, 0.9), "rare_grade": (0.9, 0.97, 0.99)}
 
 
@@ -20,7 +20,7 @@ def gene_effect(variants: list[Variant], n_samples: int) -> Array:
             effect[variant.carriers] -= (
                 np.log10(maf) * variant.copies * (1.5 if variant.label == "lof" else 1)
             )
-    return effect * min(1.0, np.sqrt(SIGNAL / max(effect @ effect, 1e-9)))
+    return effect * min(1.0, np.sqrt(SIGNAL / max(float(effect @ effect), 1e-9)))
 
 
 def simulate_covariates(design: Design) -> dict[str, Array]:

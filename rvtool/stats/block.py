@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -50,7 +51,9 @@ class Block:
 
     def beside(self, other: "Block") -> "Block":
         """These variants followed by those of another selection from the same block."""
-        joined = {name: np.append(getattr(self, name), getattr(other, name)) for name in PER_VARIANT}
+        joined: dict[str, Any] = {
+            name: np.append(getattr(self, name), getattr(other, name)) for name in PER_VARIANT
+        }
         return replace(self, **joined)
 
     def called(self) -> "Block":

@@ -24,7 +24,7 @@ NEGLIGIBLE = 1e-45
 class Totals(NamedTuple):
     """Patterns x draws."""
 
-    count: Array
+    total: Array
     excess: Array  # over the fitted values
 
 

@@ -7,6 +7,8 @@ With K the cumulant generating function and f(z) = K(z) - zq - log z,
 along any contour that crosses the real axis between 0 and 1/(2 max lambda). Ours crosses at the minimum
 s of f and opens to the right, z(u) = s + w (BEND (cosh u - 1) + i sinh u) with w = f''(s)^-1/2. The
 integrand then peaks at u = 0 and hardly oscillates, so the relative error is the same for any p.
+
+Below the mean that contour would climb. There it crosses left of the pole at 0, which gives P(Q <= q).
 """
 
 import math
@@ -37,7 +39,7 @@ def log_tail(q: float, weights: Array) -> float:
     """log P(sum(weights * chi-square(1)) > q), for positive weights."""
     top = weights.max()
     weights, q = weights / top, q / top
-    if q < 1e-24:
+    if q < 1e-12:
         return 0.0
     s, curvature = _saddlepoint(q, weights)
     width = 1 / math.sqrt(curvature)
@@ -56,25 +58,41 @@ def log_tail(q: float, weights: Array) -> float:
             size = abs(term)
         if size < 1e-9 * abs(total):
             break
-    peak = -s * q - math.log(s)
-    for weight in weights:
-        peak -= 0.5 * math.log1p(-2 * weight * s)
-    return min(0.0, peak + math.log(total * STEP / math.pi))
+    peak = -s * q - math.log(abs(s))
+    for first in range(0, len(weights), 12):  # one logarithm for twelve factors
+        peak -= 0.5 * math.log(_product(weights, first, s))
+    log_side = peak + math.log(total * STEP / math.pi)
+    return min(0.0, log_side) if s > 0 else math.log1p(-math.exp(log_side))
+
+
+@jit
+def _product(weights: Array, first: int, s: float) -> float:
+    product = 1.0
+    for j in range(first, min(first + 12, len(weights))):
+        product *= 1 - 2 * weights[j] * s
+    return product
 
 
 @jit
 def _saddlepoint(q: float, weights: Array) -> tuple[float, float]:
-    """The root s of f' in (0, 1/2) and f''(s), by Newton's method within a shrinking bracket."""
-    low, high = 0.0, 0.5
-    s = max(0.5 - 0.5 / (q + 4), 0.25)
+    """The root s of f' on q's side of 0, and f''(s), by Newton's method within a shrinking bracket."""
+    mean = variance = 0.0
+    for j in range(len(weights)):
+        mean, variance = mean + weights[j], variance + 2 * weights[j] * weights[j]
+    # Start from the root for a normal, or for the largest term alone.
+    reach = math.sqrt((q - mean) ** 2 + 4 * variance)
+    low, high, s = 0.0, 0.5, min((q - mean + reach) / (2 * variance), 0.5 - 0.5 / (q + 4))
+    if q < mean:
+        low, high = -(len(weights) / 2 + 1) / q, -1 / q
+        s = min(max((q - mean - reach) / (2 * variance), low), high)
     curvature = 1.0
     for _ in range(200):
         slope, curvature = -q - 1 / s, 1 / (s * s)
-        for weight in weights:
-            term = weight / (1 - 2 * weight * s)
+        for j in range(len(weights)):
+            term = weights[j] / (1 - 2 * weights[j] * s)
             slope += term
             curvature += 2 * term * term
-        if abs(slope) < 1e-3 * math.sqrt(curvature):
+        if abs(slope) < 1e-2 * math.sqrt(curvature):
             break
         low, high = (low, s) if slope > 0 else (s, high)
         s -= slope / curvature

@@ -81,7 +81,7 @@ def fit_ordinal(outcome: Array, covariates: Array, name: str, covariate_names: S
     n_cuts = int(outcome.max())
     below = np.cumsum(np.bincount(outcome))[:-1] / len(outcome)
     theta = np.append(np.log(below / (1 - below)), np.zeros(len(kept)))
-    step = np.zeros(len(theta))
+    step: Array = np.zeros(len(theta))
     log_likelihood, gradient, hessian = _derivatives(theta, outcome, x)
     for _ in range(MAX_ITERATIONS):
         step = np.linalg.solve(hessian - 1e-14 * np.eye(len(theta)), -gradient)

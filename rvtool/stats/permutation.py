@@ -112,7 +112,7 @@ class PermutationNull:
         moments, totals, called_totals = _moments(pool, block, exact)
         self.model = ScoreModel(moments, exact, top, burden=True)
         self.n_normals = pool.residuals.shape[1] * sum(loading.shape[1] for loading in self.model.loadings)
-        self.slope = self.model.slope.astype(np.float32)
+        self.to_rest = np.hstack([*self.model.loadings, self.model.slope], dtype=np.float32)
 
         self.shuffle = pool.shuffle(called) if len(exact) else None
 
@@ -132,15 +132,20 @@ class PermutationNull:
 
     def evaluate(self, normals: Array, dealt: Array) -> tuple[Array, None]:
         n_traits, n_draws = self.pool.residuals.shape[1], len(dealt)
-        rest, sums, used = self.rest_offset, self.exact_offset, 0
+        # One product makes the rest from each stratum's correlated normals and from the dealt sums.
+        inputs, used = np.empty((n_traits, self.to_rest.shape[1], n_draws), np.float32), 0
         for loading, colour in zip(self.model.loadings, self.pool.colours):
-            size = n_traits * loading.shape[1]
-            coloured = colour @ normals[used : used + size].reshape(n_traits, -1)
-            rest = rest + loading @ coloured.reshape(n_traits, -1, n_draws)
-            used += size
+            rank = loading.shape[1]
+            own = normals[n_traits * used : n_traits * (used + rank)].reshape(n_traits, -1)
+            np.matmul(
+                colour, own, out=inputs.reshape(n_traits, -1)[:, used * n_draws : (used + rank) * n_draws]
+            )
+            used += rank
         if self.shuffle:
-            dealt = np.ascontiguousarray(dealt.T)
-            rest, sums = rest + self.slope @ dealt, sums + dealt
+            inputs[:, used:] = dealt.T
+        rest = self.to_rest @ inputs
+        rest += self.rest_offset
+        sums = inputs[:, used:] + self.exact_offset
         return self.statistic(self.model.coordinates(sums, rest), self.minor), None
 
 

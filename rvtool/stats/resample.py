@@ -17,7 +17,7 @@ HITS = 64
 FREE_DRAWS = 4096
 CHAIN = 10  # states in a Markov chain, and so also 1 / the share kept
 # Chains by forecast -log10 p: most where exome-wide significance is decided, fewest where it is beyond doubt.
-CHAINS_BY_DEPTH = ((2, 300), (3, 500), (5, 1400), (8, 1400), (13, 900), (21, 700), (26, 120))
+CHAINS_BY_DEPTH = {2: 300, 3: 500, 5: 1400, 8: 1400, 13: 900, 21: 700, 26: 120}
 STATE_CELLS = 2_500_000  # larger states get fewer chains, which bounds time and memory
 PLATEAU_ROUNDS = 20
 LOG_FLOOR = math.log(1e-21)  # past this the tail is extrapolated
@@ -39,8 +39,8 @@ def tail_probability(null: Null, observed: float, seed: int, *, tolerance: float
         weight /= weight.mean()
         hits = weight[value >= target]
         if hits.sum() > 0 and hits.sum() ** 2 >= HITS * (hits**2).sum():
-            p = (hits.sum() + 1) / (len(value) + 1)
-            mid = p - 0.5 * (hits.sum() - weight[value > beyond].sum()) / (len(value) + 1)
+            p = hits.sum() / len(value)
+            mid = (p + weight[value > beyond].sum() / len(value)) / 2
             error = float(np.linalg.norm(weight * ((value >= target) - p)) / hits.sum())
             return PValue(min(0.0, math.log(p)), "resampled", error / LN10, math.log(mid))
         if len(value) >= min(FREE_DRAWS, CHAIN * most_chains):
@@ -66,7 +66,9 @@ def _split(
     ]
     while level < target and path[-1][1] > LOG_FLOOR:
         forecast = -_extrapolate(path if len(path) > 2 else first_guide, target) / LN10
-        n_chains = min(int(np.interp(forecast, *zip(*CHAINS_BY_DEPTH))), most_chains)
+        n_chains = min(
+            int(np.interp(forecast, list(CHAINS_BY_DEPTH), list(CHAINS_BY_DEPTH.values()))), most_chains
+        )
         chains = sampler.chains(kept, share, n_chains, level)
         batches = [next(chains) for _ in range(CHAIN)]
         level = _next_level(np.concatenate([batch.value for batch in batches]), level, target, tolerance)

@@ -11,7 +11,7 @@ A draw then costs O(carriers) and never touches the other samples.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,8 +38,7 @@ def two_sided_error(even: Array, odd: Array) -> Array:
     return np.abs(even) + np.logaddexp(odd, -odd) - np.log(2)
 
 
-@dataclass(frozen=True)
-class Moments:
+class Moments(NamedTuple):
     """One stratum's share of the null covariances, for outcomes of unit variance."""
 
     scores: Array  # Cov(S): variants x variants
@@ -64,12 +63,10 @@ class ScoreModel:
         whole: bool = False,
     ) -> None:
         self.exact, self.burden = exact, burden
-        total = Moments(
-            *(sum(getattr(part, name) for part in strata) for name in ("scores", "cross", "sums"))
-        )
+        total = Moments(*(np.sum(matrices, axis=0) for matrices in zip(*strata)))
         self.normal = np.setdiff1d(np.arange(len(total.scores)), exact)
         others = total.scores[np.ix_(self.normal, self.normal)]
-        components = np.eye(len(others)) if whole else _leading_components(others)
+        components = np.eye(len(others)) if whole else _leading_components(others, (total.scores**2).sum())
         cross = total.cross[exact]
         values, vectors = np.linalg.eigh(total.scores[np.ix_(exact, exact)] - cross - cross.T + total.sums)
         self.directions = vectors[:, values > NEGLIGIBLE_VARIANCE * top]
@@ -134,6 +131,8 @@ def _quadratic(rows: Array, matrix: Array) -> Array:
     return ((rows @ matrix) * rows).sum(axis=1)
 
 
-def _leading_components(covariance: Array) -> Array:
+def _leading_components(covariance: Array, all_squares: float) -> Array:
     values, vectors = np.linalg.eigh(covariance)
-    return vectors[:, np.cumsum(values**2) > NEGLIGIBLE_SQUARES * (values**2).sum()]
+    kept = np.cumsum(values**2) > NEGLIGIBLE_SQUARES * all_squares
+    kept[-4:] = True  # these variants break a discrete statistic's ties, in the draws as in the data
+    return vectors[:, kept]

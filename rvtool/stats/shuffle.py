@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rvtool.arrays import Array
-from rvtool.jit import jit
+from rvtool.jit import jit, prefetch
 
 
 class Shuffle(NamedTuple):
@@ -69,7 +69,7 @@ def _deal(shuffle: Shuffle, n_states: int, stream: Array) -> tuple[Array, Array]
     pool, first, size, bounds, variant, dosage, n_variants = shuffle
     rows = np.empty((n_states, len(first)), np.int32)
     sums = np.zeros((n_states, n_variants, pool.shape[1]), np.float32)
-    taken = np.zeros(len(pool), np.bool_)
+    taken, address = np.zeros(len(pool), np.bool_), np.intp(pool.ctypes.data)
     for state in range(n_states):
         for carrier in range(len(first)):
             row = first[carrier] + int(_uniform(stream) * size[carrier])
@@ -77,6 +77,7 @@ def _deal(shuffle: Shuffle, n_states: int, stream: Array) -> tuple[Array, Array]
                 row = first[carrier] + int(_uniform(stream) * size[carrier])
             taken[row] = True
             rows[state, carrier] = row
+            prefetch(address + row * pool.strides[0])
         for carrier in range(len(first)):
             dealt = np.uintp(rows[state, carrier])
             taken[dealt] = False
@@ -92,8 +93,9 @@ def _move(shuffle: Shuffle, rows: Array, sums: Array, n_moves: float, stream: Ar
     pool, first, size, bounds, variant, dosage, _ = shuffle
     holder = np.zeros(len(pool), np.int32)  # never cleared: an entry counts only if `rows` agrees
     for state in range(len(rows)):
-        for carrier in range(len(first)):
-            holder[np.uintp(rows[state, carrier])] = carrier
+        own = rows[state]
+        for carrier in range(len(own)):
+            holder[np.uint32(own[carrier])] = carrier
         for _ in range(int(n_moves + _uniform(stream))):
             carrier = int(_uniform(stream) * len(first))
             old, span = rows[state, carrier], float(size[carrier])
@@ -102,14 +104,15 @@ def _move(shuffle: Shuffle, rows: Array, sums: Array, n_moves: float, stream: Ar
                 span **= _uniform(stream)
             offset = 1 + int(_uniform(stream) * span)
             offset = offset if _uniform(stream) < 0.5 else -offset
-            new = first[carrier] + (old - first[carrier] + offset) % size[carrier]
+            new = old + offset
+            new += size[carrier] * (int(new < first[carrier]) - int(new >= first[carrier] + size[carrier]))
             other = holder[new]
             swaps = rows[state, other] == new
             for side in range(2 if swaps else 1):
                 who, gives, takes = (carrier, old, new) if side == 0 else (other, new, old)
                 rows[state, who], holder[takes] = takes, who
                 for entry in range(bounds[who], bounds[who + 1]):
-                    j, value = variant[entry], dosage[entry]
+                    j, value = np.uintp(variant[entry]), dosage[entry]
                     for k in range(pool.shape[1]):
-                        sums[state, j, k] += value * (pool[takes, k] - pool[gives, k])
+                        sums[state, j, k] += value * (pool[np.uintp(takes), k] - pool[np.uintp(gives), k])
     return rows, sums

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rvtool.arrays import Array
-from rvtool.jit import jit
+from rvtool.jit import jit, prefetch
 from rvtool.stats.mixture import log_tail
 
 MAX_STRATA = 12
@@ -56,17 +56,18 @@ def _best_split(spread: Array, columns: Array, members: Array) -> _Split:
     best = _Split(0.0)
     if len(members) < 2 * MIN_SIZE or not len(columns):
         return best
-    centred = spread[members] - spread[members].mean(axis=0)
+    centred = spread.take(members, axis=0)
+    centred -= np.ones(len(members)) @ centred / len(members)
     values, vectors = np.linalg.eigh(centred.T @ centred / len(members))
     kept = values > max(1e-6 * values[-1], 1e-12)
     if not kept.any():
         return best
     # Whitened, and led by the largest component: the spread of all traits together.
     white = np.ascontiguousarray(centred @ (vectors[:, kept] / np.sqrt(values[kept]))[:, ::-1], np.float32)
-    for covariate, column in enumerate(columns[:, members]):
+    for covariate, column in enumerate(columns.take(members, axis=1)):
         chi_square, cut, n_cuts = _scan_cuts(white, column, np.argsort(column))
         for statistic, at, degrees in zip(chi_square, cut, (1, white.shape[1])):
-            log_p = log_tail(statistic, np.ones(degrees)) + math.log(2 * len(columns) * min(n_cuts + 1, 30))
+            log_p = log_tail(statistic, np.ones(degrees)) + math.log(2 * len(columns) * min(n_cuts + 1, 200))
             if log_p < best.log_p:
                 best = _Split(log_p, covariate, at)
     return best
@@ -78,17 +79,18 @@ def _scan_cuts(white: Array, column: Array, order: Array) -> tuple[Array, Array,
 
     A cut scores its log likelihood plus the log of the gap it falls in, so that it lands between clusters.
     """
-    n = len(order)
+    n, address, column = len(order), np.intp(white.ctypes.data), column[order]
     total = np.zeros(white.shape[1])
     best, chi_square, cut = np.full(2, -np.inf), np.zeros(2), np.zeros(2)
     n_cuts = 0
     for rank in range(1, n - MIN_SIZE + 1):
-        row = white[order[rank - 1]]
-        length = 0.0
+        prefetch(address + order[rank + 16] * white.strides[0])
+        prefetch(address + (order[rank + 16] + 1) * white.strides[0] - 1)
+        i, length = np.uintp(order[rank - 1]), 0.0
         for k in range(len(total)):
-            total[k] += row[k]
+            total[k] += white[i, k]
             length += total[k] * total[k]
-        below, above = column[order[rank - 1]], column[order[rank]]
+        below, above = column[rank - 1], column[rank]
         if rank < MIN_SIZE or below == above:
             continue
         n_cuts += 1
