@@ -16,9 +16,9 @@ def read_trait_matrix(path: Path, traits: Sequence[str]) -> Array:
     names = list(traits)
     if table and set(traits) <= set(table[0]):
         names = table.pop(0)[-len(table) :]
-    if len(table) == len(names) and all(len(row) == len(names) + 1 for row in table):
-        if [row.pop(0) for row in table] != names:
-            raise DataError(f"{path}: the rows must be named {', '.join(names)}, in that order")
+    has_row_names = len(table) == len(names) and all(len(row) == len(names) + 1 for row in table)
+    if has_row_names and [row.pop(0) for row in table] != names:
+        raise DataError(f"{path}: the rows must be named {', '.join(names)}, in that order")
     try:
         matrix = np.array(table, dtype=float).reshape(len(names), len(table[0]))
         order = [names.index(name) for name in traits]

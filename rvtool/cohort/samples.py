@@ -101,7 +101,8 @@ def load_cohort(options: CohortOptions, genotyped: Sequence[str], accepted: Sequ
     if not trait_names:
         raise DataError(f"{options.pheno} has no trait column")
     if options.covar and not options.covar_name:
-        if not (covariate_names := covar.data_names(trait_names)):
+        covariate_names = covar.data_names(trait_names)
+        if not covariate_names:
             raise DataError(
                 f"{options.covar} has no column but IDs and traits; name covariates with --covar-name"
             )

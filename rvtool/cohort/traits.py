@@ -7,7 +7,7 @@ import numpy as np
 
 from rvtool.arrays import Array
 from rvtool.cohort.table import Column
-from rvtool.cohort.values import labels, numbers
+from rvtool.cohort.values import fold, labels, numbers
 from rvtool.errors import DataError, examples
 
 CONTINUOUS, BINARY, ORDINAL = "continuous", "binary", "ordinal"
@@ -105,15 +105,15 @@ def _inferred(column: Column, accepted: Sequence[str], missing_codes: Sequence[s
 
 def _with_levels(column: Column, levels: Sequence[str], missing_codes: Sequence[str] | None) -> Trait:
     def spelling(text: str) -> str:
-        return text.lower().removesuffix(".0")
+        return fold(text).removesuffix(".0")
 
     order = {spelling(level): float(code) for code, level in enumerate(levels)}
     if len(order) < max(len(levels), 2):
         raise DataError("--levels needs two or more different values")
     codes = np.full(len(column.cells), np.nan)
     for row, (cell, word) in enumerate(zip(column.cells, labels(column, missing_codes))):
-        if spelling(cell.strip()) in order:
-            codes[row] = order[spelling(cell.strip())]
+        if spelling(cell) in order:
+            codes[row] = order[spelling(cell)]
         elif word is not None:
             raise column.fault(row, f"is not among the levels {examples(levels, 12)}")
     return Trait(column.name, BINARY if len(levels) == 2 else ORDINAL, codes, tuple(levels))

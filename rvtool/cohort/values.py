@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,13 +19,18 @@ _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _TYPED_MINUS = str.maketrans("\N{MINUS SIGN}", "-")
 
 
+def fold(label: str) -> str:
+    """One spelling for labels that differ only in how they were typed."""
+    return unicodedata.normalize("NFKC", label).strip().removesuffix(".").lower()
+
+
 def labels(column: Column, missing_codes: Sequence[str] | None) -> list[str | None]:
-    """Each cell in lower case, or None if it is missing."""
-    codes = ("-9",) if missing_codes is None else [code.lower() for code in missing_codes if code != "none"]
+    """Each cell, folded, or None if it is missing."""
+    codes = ("-9",) if missing_codes is None else [fold(code) for code in missing_codes if code != "none"]
     missing = MISSING_WORDS.union(codes)
     # PLINK's missing category is NONE; in any other case "none" is an ordinary level.
     meaning = {
-        cell: None if cell.strip() == "NONE" or cell.strip().lower() in missing else cell.strip().lower()
+        cell: None if cell.strip() == "NONE" or fold(cell) in missing else fold(cell)
         for cell in set(column.cells)
     }
     return [meaning[cell] for cell in column.cells]

@@ -79,6 +79,7 @@ class MultiSkat:
             spreads = np.hstack([null.residuals, whitened])
             strata = find_strata(spreads, design, column_names(covariate_names, design))
             self.pool = ResidualPool(whitened, null.basis, strata)
+            self.burden_curves = [TailCurve(weights) for weights in self.kernels.eigenvalues]
             # Each kernel's expected statistic in each stratum, relative to the whole cohort.
             cohort = self.kernels.of_squares(np.eye(self.n_traits))
             self.spread = np.array([self.kernels.of_squares(part) / cohort for part in self.pool.covariances])
@@ -132,11 +133,14 @@ class MultiSkat:
 
     def _resample(self, block: Block, mixtures: list[Array], depth: float, top: float, seed: int) -> PValue:
         """The permutation p-value of the smallest analytic p-value."""
-        curves = [TailCurve(weights) for weights in mixtures]
+        half = len(mixtures) // 2
+        curves = [TailCurve(weights) for weights in mixtures[:half]] + self.burden_curves
+        burden_variance = mixtures[half][0] / self.kernels.eigenvalues[0][0]
 
         def deepest(coordinates: Array, minor: Array) -> Array:
             q = self._statistics(coordinates)
-            q[: len(q) // 2] += self.kernels.of_squares(minor)[:, None]
+            q[:half] += self.kernels.of_squares(minor)[:, None]
+            q[half:] /= burden_variance
             return np.max([curve(values) for curve, values in zip(curves, q)], axis=0)
 
         null = PermutationNull(self.pool, block, deepest, depth, top)

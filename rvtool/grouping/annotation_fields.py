@@ -147,19 +147,20 @@ class PipedGrammar:
         """How this record's annotator wrote the allele; None if two alleles were written alike."""
         if not self.trims:
             return {alts[allele]}
-        trimmed = vep_alleles(ref, alts)
-        if trimmed[allele] in present and (len(alts) == 1 or present <= set(trimmed)):
-            return {trimmed[allele]}
         if len(alts) == 1 and alts[0].startswith("<"):
             return present  # VEP words symbolic alleles freely: deletion, duplication
-        minimal = [_minimal_alleles(ref, alt) for alt in alts]
-        if len(alts) == 1:
-            # The last two are spellings from before the record was split from other alleles.
-            return next(filter(None, (present & options for options in (minimal[0], {alts[0]}))), set())
-        if present <= set(trimmed) or not present <= set().union(*minimal):
-            return {alts[allele] if present <= set(alts) and not present <= set(trimmed) else trimmed[allele]}
-        shared = sum(bool(present & minimal[allele] & other) for other in minimal) > 1
-        return None if shared else minimal[allele]
+        # VEP's usual spelling, that of --minimal, none at all, and that of its early releases.
+        schemes = [
+            [{alt} for alt in vep_alleles(ref, alts)],
+            [_minimal_alleles(ref, alt) for alt in alts],
+            [{alt} for alt in alts],
+            [{alt[1:] or "-"} for alt in alts],
+        ]
+        if len(alts) == 1:  # entries for other alleles may be left over from splitting the record
+            return next((present & own for (own,) in schemes[:3] if present & own), set())
+        scheme = max(schemes, key=lambda scheme: len(present.intersection(set().union(*scheme))))
+        shared = sum(bool(present & scheme[allele] & other) for other in scheme) > 1
+        return None if shared else scheme[allele]
 
 
 class BcsqGrammar(PipedGrammar):

@@ -79,6 +79,7 @@ def make_plan(
 
     _report_matches(found, grouping, scope)
     genes = sorted((_gene(name, found) for name in _requested(found, grouping, scope)), key=_gene_order)
+    _refuse_split_genes(genes)
     if not scope.regions:
         for variant, gene in grouping.unmatched(found.seen):
             found.dropped += [
@@ -146,6 +147,18 @@ def _gene(name: str, found: Survey) -> Gene:
     if ordered and ordered[0][0].chrom != ordered[-1][0].chrom:
         ordered.sort(key=lambda pair: genome_order(pair[0].chrom))
     return Gene(name, [variant for variant, _ in ordered], [member for _, member in ordered])
+
+
+def _refuse_split_genes(genes: list[Gene]) -> None:
+    """Letter case tells some species' genes apart, but two such names side by side are one gene mistyped."""
+    latest: dict[str, Gene] = {}
+    for gene in filter(lambda gene: gene.variants, genes):
+        other, latest[gene.name.lower()] = latest.get(gene.name.lower()), gene
+        first = gene.variants[0]
+        if other and other.variants[-1].chrom == first.chrom and first.pos - other.variants[-1].pos < 100_000:
+            raise DataError(
+                f"neighbouring genes {other.name!r} and {gene.name!r} differ only in letter case; rename one"
+            )
 
 
 def _gene_order(gene: Gene) -> tuple[object, ...]:

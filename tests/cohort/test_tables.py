@@ -188,7 +188,21 @@ def test_a_separating_covariate_is_named(project, command, complete):
 def test_text_covariates_are_factors_and_redundant_ones_are_dropped_by_name(project):
     site = np.arange(N) % 3
     project.pheno(
-        b=(site == 1) * 1, c=(site == 2) * 1, code=site, site=np.array(["a", "B", "c"])[site], one=[1] * N
+        b=(site == 1) * 1,
+        c=(site == 2) * 1,
+        code=site,
+        site=[
+            "a",
+            "B",
+            "c",
+            "A.",
+            "b",
+            " c",
+            "a",
+            "\N{FULLWIDTH LATIN SMALL LETTER B}",
+            *(["c", "a", "b"] * 64),
+        ],
+        one=[1] * N,
     )
     expected = project.run("--genes genes.bed --covar-name b,c").text
     assert project.run("--genes genes.bed --covar-name code --categorical code").text == expected

@@ -63,6 +63,7 @@ def test_each_allele_gets_its_own_consequence_in_each_gene(project, header, info
         ("CAA", "CA", ["-"]),  # trimmed fully, as recent releases do
         ("CAA", "CAAA,C,TAA", ["A", "-", "T"]),  # --minimal
         ("AT", "ATT,A", ["ATT", "A"]),  # not trimmed at all
+        ("T", "CCGCA,A", ["CGCA"]),  # an early release
         ("A", "<DEL>", ["deletion"]),
     ],
 )

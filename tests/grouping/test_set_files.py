@@ -172,3 +172,10 @@ def test_every_gene_and_mask_has_a_row_or_a_reason(project):
     assert run.table("dropped.tsv") == [
         {"variant": "rs404", "gene": "G3", "trait": "NA", "reason": "not in the genotypes"}
     ]
+
+
+def test_a_name_typed_in_two_cases_is_not_taken_for_two_genes(project):
+    assert project.run(f"--set-id {write('sets', 'g1 rs1', 'G1 rs2')}").refuses(
+        "'g1' and 'G1'", "letter case"
+    )
+    assert len(project.run(f"--set-id {write('sets', 'dl rs1', 'Dl rs3')}").rows) == 2

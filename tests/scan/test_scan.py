@@ -165,10 +165,8 @@ def test_a_batch_log_gets_plain_progress_lines_and_the_files_agree(cohort, tmp_p
     assert "40 of 40 genes done" in run.log and "\r" not in run.log
     assert (tmp_path / "out.log").read_text() == run.log
     assert run.record["counts"]["tests"] == len(run.rows)
-    assert (
-        list(run.rows[0])[:14]
-        == ["gene", "mask", "max_maf", "trait", "chrom", "start", "end", "n", "n_variants", "mac", "n_carriers", "p", "neg_log10_p", "p_method"]
-    )
+    start = "gene mask max_maf trait chrom start end n n_variants mac n_carriers p neg_log10_p p_method "
+    assert " ".join(run.rows[0]).startswith(start)
     places = [(int(row["chrom"]), int(row["gene"][4:])) for row in run.rows]
     assert places == sorted(places)
 

@@ -1,3 +1,4 @@
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ def test_the_cohort_looks_like_an_exome():
     assert 0.08 < np.mean([subgroup[v.carriers].all() for v in variants if len(v.carriers) > 4]) < 0.25
     assert (
         0.04
-        < np.mean([np.isin(b.carriers, a.carriers).all() for gene in genes for a, b in zip(gene, gene[1:])])
+        < np.mean([np.isin(b.carriers, a.carriers).all() for gene in genes for a, b in pairwise(gene)])
         < 0.15
     )
 
