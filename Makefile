@@ -30,3 +30,4 @@ validate: $(READY)
 bench: $(READY)
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.inputs
+	$(BIN)/python -m benchmarks.lasso_draw

@@ -18,7 +18,10 @@ COHORTS = {
     "20k": "--samples 20000 --genes 2000 --format pgen,bed,vcf --seed 12",
 }
 GENOTYPES = {"pgen": "--pfile {}", "bed": "--bfile {}", "vcf.gz": "--vcf {}.vcf.gz"}
-REGENIE = "regenie --step 2 --ignore-pred --threads 1 --out peer --phenoFile {0}.pheno.tsv --covarFile {0}.covar.tsv --{1} {0}"
+REGENIE = (
+    "regenie --step 2 --ignore-pred --threads 1 --out peer"
+    " --phenoFile {0}.pheno.tsv --covarFile {0}.covar.tsv --{1} {0}"
+)
 SKAT = (
     " --bsize 8 --vc-tests skat --vc-MACthr 0 --aaf-bins 0.01 --vc-maxAAF 0.01"
     " --anno-file {0}.anno --set-list {0}.setlist --mask-def all.masks"
@@ -47,6 +50,8 @@ CASES = [
     *(Case(MULTISKAT, "20k", kind, "regenie SKAT, 9 traits", 2) for kind in ("pgen", "bed")),
     Case(MULTISKAT, "20k", "vcf.gz", "bcftools view -Ou", 1),
     Case("kbac --pheno-name case", "100k", "pgen", "regenie SKAT, binary", 10),
+    Case("regtest --pheno-name y1 --method ridge,pcr", "100k", "pgen", "regenie SKAT, 9 traits", 5),
+    Case("regtest --pheno-name y1", "100k", "pgen", "regenie SKAT, 9 traits", 1),
     Case("pomskat --pheno-name grade", "100k", "pgen", "regenie SKAT, binary", 10),
 ]
 

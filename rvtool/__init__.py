@@ -13,6 +13,7 @@ _EXPORTS = {
     "MultiSkat": "engines.multiskat",
     "PomSkat": "engines.pomskat",
     "Kbac": "engines.kbac",
+    "RegTest": "engines.regtest",
 }
 __all__ = list(_EXPORTS)
 

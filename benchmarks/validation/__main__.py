@@ -9,7 +9,7 @@ import sys
 from joblib import Parallel, delayed, parallel_config
 from threadpoolctl import threadpool_limits
 
-from benchmarks.validation import calibration, kbac_power, pomskat_paper, resampler
+from benchmarks.validation import calibration, kbac_power, pomskat_paper, regtest_power, resampler
 from benchmarks.validation.scenarios import SCENARIOS
 
 
@@ -35,6 +35,8 @@ def checks(level):
         yield f"refitted {method}", resampler.refitted, (method, 1_000_000)
     for model in kbac_power.MODELS:
         yield f"power kbac {model}", kbac_power.power, (model, sized(0, 300, 600))
+    for scenario in regtest_power.SCENARIOS:
+        yield f"power regtest {scenario}", regtest_power.power, (scenario, 150)
     yield from pomskat_paper.checks()
 
 

@@ -2,7 +2,7 @@
 
 Bulk: false positives at 1e-2 and 1e-3 are at most 1.25 times nominal and at least 0.7 times an exact
 test's, each allowing two standard errors. Tail: a p-value near 2.5e-6 is within a factor of 1.5 of the
-share of plain permutations that reach it.
+share of plain permutations that reach it, or for a common variant its exact permutation p-value.
 """
 
 import zlib
@@ -81,8 +81,15 @@ def tail(scenario, n_draws, level=2.5e-6):
             gene, groups = np.where(uncalled, np.nan, gene), groups + 2 * uncalled[:, 0]
             gene = gene[:, np.nansum(gene, axis=0) > 0]
         values, statistic = scenario.plain_statistic(trait, gene)
-        order, exact = permutations.arrangement_at(rng, level, gene, values, groups, statistic, n_draws)
-        p = scenario.p_values(scenario.fit(trait[order]), scenario.prepare(gene), 1)["p"]
-        passed &= 1 / 1.5 <= p / exact <= 1.5
-        found.append(f"MAC {np.nansum(gene):.0f}: {p:.2g} for {exact:.2g} ({p / exact:.2f})")
-    return [Verdict(f"tail: {scenario} ({n_draws:.0e} draws)", "; ".join(found), bool(passed))]
+        ratios = []
+        if scenario.detail == "common":
+            arrangements = permutations.convolved_arrangement_at(rng, level, gene[:, 0], trait, groups)
+        else:
+            arrangements = permutations.arrangements_at(rng, level, gene, values, groups, statistic, n_draws)
+        for column, (order, exact) in zip(scenario.columns, arrangements, strict=True):
+            ratios.append(scenario.p_value(trait[order], gene, column) / exact)
+        passed &= all(1 / 1.5 <= ratio <= 1.5 for ratio in ratios)
+        found.append(
+            f"MAC {np.nansum(gene):.0f}: {', '.join(f'{ratio:.2f}' for ratio in ratios)} of {exact:.1e}"
+        )
+    return [Verdict(f"tail: {scenario}", "; ".join(found), bool(passed))]

@@ -2,6 +2,7 @@
 
 import numba
 import numpy as np
+from scipy import stats
 
 BATCH = 20_000
 
@@ -46,23 +47,65 @@ def draws(rng, genotypes, values, groups, n_draws):
     return (_draw(*arguments, BATCH, rng) for _ in range(n_draws // BATCH)), carriers
 
 
-def arrangement_at(rng, level, genotypes, values, groups, statistic, n_draws):
-    """A reordering of the people, within groups, whose exact p-value is near `level`; and that p-value."""
+def _as_large(values):
+    """For each draw and row, how many of the row's values reach it."""
+    return np.array([len(row) - np.searchsorted(np.sort(row), row - 1e-9 * np.abs(row)) for row in values])
+
+
+def arrangements_at(rng, level, genotypes, values, groups, statistic, n_draws):
+    """Reorderings of the people, within groups, whose exact p-values are near `level`; and those p-values.
+
+    `statistic` may give several rows. There is then one for each, and last one for their smallest p-value.
+    """
     batches, carriers = draws(rng, genotypes, values, groups, n_draws)
-    rank = round(level * n_draws)
-    top, top_picks, floor = np.empty(0), np.empty((0, len(carriers)), int), -np.inf
+    rank, top, top_picks, floor = round(level * n_draws), [], np.empty((0, len(carriers)), int), -np.inf
     for sums, picks in batches:
-        value = statistic(sums)
-        kept = value >= floor
+        value = np.atleast_2d(statistic(sums))
+        kept = (value >= floor).any(axis=0)
         if kept.any():
-            top, top_picks = np.append(top, value[kept]), np.vstack([top_picks, picks[kept]])
-            floor = np.sort(top)[-rank] - 1e-9 * abs(np.sort(top)[-rank]) if len(top) > rank else floor
-            top, top_picks = top[top >= floor], top_picks[top >= floor]
-    above = top > top.min() + 1e-9 * abs(top.min())
-    if above.sum() * len(top) > rank**2:  # of a discrete statistic's two neighbouring p-values, the nearer
-        top, top_picks = top[above], top_picks[above]
-    order = np.arange(len(groups))
-    for carrier, person in zip(carriers, top_picks[top.argmin()]):
-        place = np.flatnonzero(order == person)[0]
-        order[[carrier, place]] = order[[place, carrier]]
-    return order, len(top) / n_draws
+            top, top_picks = (
+                np.hstack([top if len(top) else value[:, :0], value[:, kept]]),
+                np.vstack([top_picks, picks[kept]]),
+            )
+            floor = np.sort(top)[:, -min(rank, top.shape[1]), None]
+            floor = floor - 1e-9 * np.abs(floor)
+            kept = (top >= floor).any(axis=0)
+            top, top_picks = top[:, kept], top_picks[kept]
+    counts = np.where(top >= floor, _as_large(top), n_draws)
+    for count in [*counts, *_as_large([-counts.min(axis=0)])][: len(counts) + (len(counts) > 1)]:
+        nearest, order = np.abs(np.log(count / rank)).argmin(), np.arange(len(groups))
+        for carrier, person in zip(carriers, top_picks[nearest]):
+            place = np.flatnonzero(order == person)[0]
+            order[[carrier, place]] = order[[place, carrier]]
+        yield order, count[nearest] / n_draws
+
+
+def convolved_arrangement_at(rng, level, carrier, outcome, groups):
+    """As `arrangements_at`, by convolution: for one variant's heterozygotes and |their total - its mean|."""
+    laws = [_total_law(outcome[groups == g], int(carrier[groups == g].sum())) for g in np.unique(groups)]
+    law = laws[0] if len(laws) == 1 else np.convolve(*laws)
+    distance = np.abs(np.arange(len(law)) - law @ np.arange(len(law)))
+    tails = np.array([law[distance >= value - 1e-9].sum() for value in distance])
+    upper = np.arange(len(law)) > law.argmax()
+    total = int(np.where(upper, np.abs(np.log(tails.clip(1e-300) / level)), np.inf).argmin())
+    order, carriers, others = np.arange(len(outcome)), np.flatnonzero(carrier), np.flatnonzero(carrier == 0)
+    while gap := total - outcome[order[carriers]].sum():
+        one, other = rng.choice(carriers), rng.choice(others)
+        if groups[one] == groups[other] and 0 < (outcome[order[other]] - outcome[order[one]]) / gap <= 1:
+            order[[one, other]] = order[[other, one]]
+    return [(order, tails[total])]
+
+
+def _total_law(outcome, size):
+    """The total of `size` people drawn without replacement: binomial counts of each level, given their sum."""
+    joint = np.zeros((size + 1, size * outcome.max() + 1))
+    joint[0, 0] = 1
+    for level, people in enumerate(np.bincount(outcome)):
+        grown = np.zeros_like(joint)
+        for count, mass in enumerate(stats.binom.pmf(np.arange(size + 1), people, size / len(outcome))):
+            if mass > 1e-25:
+                grown[count:, count * level :] += (
+                    mass * joint[: size + 1 - count, : joint.shape[1] - count * level]
+                )
+        joint = grown
+    return joint[size] / joint[size].sum()

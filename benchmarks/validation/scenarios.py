@@ -7,6 +7,7 @@ import numpy as np
 import rvtool
 from benchmarks.validation import cohorts
 from benchmarks.validation.cohorts import N
+from rvtool.engines import regtest
 from rvtool.stats.mixture import log_tail
 from tests import plain
 
@@ -20,6 +21,7 @@ class Scenario:
     method = ""
     discrete = False
     weights = (1, 25)
+    columns = ("p",)
     bulk_share = 1.0  # of the standard's number of null tests
 
     def __str__(self):
@@ -42,8 +44,12 @@ class Scenario:
     def prepare(self, genotypes):
         return rvtool.prepare(genotypes, max_maf=0.5, weights=self.weights)
 
+    def p_value(self, trait, genotypes, column):
+        return self.fit(trait).test(self.prepare(genotypes)).p.value
+
     def p_values(self, model, block, seed):
-        return {"p": model.test(block, seed=seed).p.value}
+        result = model.test(block, seed=seed)
+        return {column: result.p.value if column == "p" else result.row()[column] for column in self.columns}
 
 
 class MultiSkat(Scenario):
@@ -96,8 +102,8 @@ class PomSkat(Scenario):
     def tail_genes(self, rng):
         if not self.detail:
             return super().tail_genes(rng)
-        owner = rng.permutation(N)[:, None]  # one variant at 2%, and two at 1.2% and 1.5%
-        return [(owner < 200).astype(float), np.hstack([owner < 120, owner >= N - 150]).astype(float)]
+        boost = np.where(cohorts.SUBGROUP & self.ancestry, 1.5, 1)[:, None]
+        return [(rng.random((N, 1)) < 2 * maf * boost).astype(float) for maf in (0.02, 0.05, 0.1)]
 
     def fit(self, outcome):
         return rvtool.PomSkat(outcome, self.covariates)
@@ -139,11 +145,50 @@ class Kbac(Scenario):
         return status[:, None], statistic
 
 
+class RegTest(Scenario):
+    method = "regtest"
+    weights = (1, 1)
+    bulk_share = 0.2
+    columns = (*(f"p_{name}" for name in regtest.METHODS), "p")
+
+    def trait(self, rng):
+        return cohorts.continuous_traits(rng, self.shape, self.ancestry, 1)
+
+    def tail_genes(self, rng):
+        return [cohorts.rare_gene(rng, mac, self.ancestry, disjoint=True) for mac in (12, 30)]
+
+    def fit(self, trait, **options):
+        transform = "rint" if self.shape == "normal" else "none"
+        return rvtool.RegTest(trait, self.covariates, transform=transform, **options)
+
+    def p_value(self, trait, genotypes, column):
+        methods = regtest.METHODS if column == "p" else [column.removeprefix("p_")]
+        return self.fit(trait, methods=methods).test(self.prepare(genotypes)).p.value
+
+    def plain_statistic(self, trait, genotypes):
+        """The draws are plain, but the fits are the engine's exact ones, which the tests hold to R's."""
+        model = self.fit(trait)
+        gene = regtest.Gene(model, self.prepare(genotypes))
+        inverse, fits = np.linalg.inv(gene.gram), [gene.statistic(name) for name in regtest.METHODS]
+
+        def statistic(sums):
+            # No fit explains more than least squares on every variant, so only its best 1% can be extreme.
+            scores, values = sums[:, :, 0], np.zeros((len(fits), len(sums)))
+            best = np.argpartition(((scores @ inverse) * scores).sum(axis=1), -len(sums) // 100)[
+                -len(sums) // 100 :
+            ]
+            values[:, best] = [fit(scores[best].T) for fit in fits]
+            return values
+
+        return model.table[:, :1], statistic
+
+
 BOTH = (False, True)
 SCENARIOS = [
     *(MultiSkat(shape, ancestry) for shape in ("normal", "log-normal", "t(5)") for ancestry in BOTH),
     *(Kbac(shape, ancestry) for shape in ("1:1", "1:99") for ancestry in BOTH),
     *(Kbac("1:1", ancestry, "controls missing more") for ancestry in BOTH),
+    *(RegTest(shape, ancestry) for shape in ("normal", "log-normal") for ancestry in BOTH),
     *(
         PomSkat(shape, ancestry, detail)
         for detail in ("", "common")

@@ -10,6 +10,7 @@ from rvtool import __version__
 from rvtool.cli.kbac import kbac
 from rvtool.cli.multiskat import multiskat
 from rvtool.cli.pomskat import pomskat
+from rvtool.cli.regtest import regtest
 from rvtool.cli.simulate import simulate
 from rvtool.errors import DataError
 
@@ -34,7 +35,7 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[multiskat, pomskat, kbac, simulate],
+    commands=[multiskat, pomskat, kbac, regtest, simulate],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110, "show_default": True},
 )
 @click.version_option(__version__, prog_name="rvtool")

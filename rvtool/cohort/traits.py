@@ -21,7 +21,7 @@ WORD_PAIRS = (
     ("unaffected", "affected"),
 )
 COMMANDS = {
-    CONTINUOUS: "`rvtool multiskat`",
+    CONTINUOUS: "`rvtool multiskat` or `rvtool regtest`",
     BINARY: "`rvtool kbac` or `rvtool pomskat`",
     ORDINAL: "`rvtool pomskat`",
 }

@@ -23,7 +23,6 @@ from rvtool.stats.mixture import TailCurve, eigenvalues, log_tail
 from rvtool.stats.permutation import PermutationNull, ResidualPool
 from rvtool.stats.pvalue import PValue, as_probability
 from rvtool.stats.resample import tail_probability
-from rvtool.stats.strata import find_strata
 
 SPREAD_TOLERANCE = 0.15  # carriers whose log variance is further than this from the cohort's are resampled
 
@@ -77,15 +76,14 @@ class MultiSkat:
         self.table = np.hstack([whitened, null.basis])
         if refine_below > 0:
             spreads = np.hstack([null.residuals, whitened])
-            strata = find_strata(spreads, design, column_names(covariate_names, design))
-            self.pool = ResidualPool(whitened, null.basis, strata)
+            self.pool = ResidualPool.of(
+                whitened, spreads, null.basis, design, column_names(covariate_names, design)
+            )
+            self.notes = self.pool.notes
             self.burden_curves = [TailCurve(weights) for weights in self.kernels.eigenvalues]
             # Each kernel's expected statistic in each stratum, relative to the whole cohort.
             cohort = self.kernels.of_squares(np.eye(self.n_traits))
             self.spread = np.array([self.kernels.of_squares(part) / cohort for part in self.pool.covariances])
-            if len(strata) > 1:
-                self.notes = [f"residuals are shuffled within {len(strata)} strata of different spread:"]
-                self.notes += [f"  {stratum.rule} ({len(stratum.members)} samples)" for stratum in strata]
         tests = [f"{side}_{name}" for side in ("skat", "burden") for name in self.kernels.names]
         self.tests = (*tests, "minp_skat", "minp_burden", "minp_com")
         self.columns = tuple(f"p_{name}" for name in self.tests)
@@ -143,5 +141,5 @@ class MultiSkat:
             q[half:] /= burden_variance
             return np.max([curve(values) for curve, values in zip(curves, q)], axis=0)
 
-        null = PermutationNull(self.pool, block, deepest, depth, top)
+        null = PermutationNull(self.pool, block, depth, top).with_statistic(deepest)
         return tail_probability(null, null.observed, seed, tolerance=1e-5)

@@ -48,7 +48,7 @@ class PomSkatResult:
             "p_pearson3": self.p_pearson3,
             "log_or": self.log_odds_ratio.estimate,
             "log_or_se": self.log_odds_ratio.se,
-            "carriers_by_level": ",".join(map(str, self.carriers_by_level)),
+            "carriers_by_level": self.carriers_by_level,
         } | {f"p_{name}": as_probability(value) for name, value in self.log_p_rivals.items()}
 
 

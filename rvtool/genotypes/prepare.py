@@ -52,7 +52,7 @@ def prepare_calls(calls: Calls, ploidy: Ploidy, kind: Array, max_maf: float, max
     kept = np.flatnonzero(~too_sparse & (mac > 0) & (maf <= max_maf * SLACK))
     entries = _minor_entries(calls.bounds, calls.sample, calls.dosage, ploidy.copies, kind, kept, flipped)
     block = Block(
-        ploidy.copies.shape[1], *entries, maf[kept], mac[kept], np.ones(len(kept)), flipped[kept], kept
+        ploidy.copies.shape[1], *entries, maf[kept], mac[kept], np.ones(len(kept)), flipped[kept], kept, kept
     )
     return Prepared(block, dropped)
 

@@ -17,6 +17,8 @@ def cell(value: object) -> str:
     if isinstance(value, str):
         text = value if value.isprintable() else value.translate(_BREAKS)
         return f"'{text}" if text.startswith(_NOT_TEXT) else text or "NA"
+    if isinstance(value, tuple):
+        return ",".join(map(cell, value)) or "NA"
     if isinstance(value, float):
         return (
             "NA"

@@ -157,7 +157,8 @@ class Job:
         identity = repr((self.seed, gene.name, analysis.trait, [variant.pos for variant in variants]))
         seed = int.from_bytes(hashlib.blake2b(identity.encode(), digest_size=8).digest())
         try:
-            result = analysis.engine.test(block, seed=seed)
+            named = replace(block, name=np.array([variant.name for variant in variants], object))
+            result = analysis.engine.test(named, seed=seed)
         except Untestable as reason:
             return str(reason)
         except (ArithmeticError, ValueError, LookupError, MemoryError) as error:

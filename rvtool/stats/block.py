@@ -13,7 +13,7 @@ from rvtool.jit import jit, prefetch
 DENSE_SHARE = 1 / 12  # a variant with entries for more of the samples than this goes through BLAS
 DENSE_CELLS = 1 << 24  # the most dense genotypes held at once
 MAX_VARIANTS = 10_000  # past this the variants-by-variants matrices need gigabytes
-PER_VARIANT = ("start", "split", "end", "maf", "mac", "weight", "flipped", "source")
+PER_VARIANT = ("start", "split", "end", "maf", "mac", "weight", "flipped", "source", "name")
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class Block:
     weight: Array
     flipped: Array  # whether REF is the minor allele
     source: Array  # each variant's column in the input
+    name: Array  # what a result calls it
 
     @property
     def n_variants(self) -> int:
@@ -79,14 +80,14 @@ class Block:
         sample, _, dosage = self.called().entries()
         return np.bincount(sample, dosage)[self.carriers]
 
-    def check(self, n_samples: int) -> None:
+    def check(self, n_samples: int, limit: int = MAX_VARIANTS) -> None:
         """Refuse a block that a null model of `n_samples` cannot test."""
         if self.n_samples != n_samples:
             raise DataError(f"the genotypes have {self.n_samples} samples but the null model has {n_samples}")
         if not self.n_variants:
             raise Untestable("no variant passes the filters")
-        if self.n_variants > MAX_VARIANTS:
-            raise Untestable(f"more than {MAX_VARIANTS} variants; split the set")
+        if self.n_variants > limit:
+            raise Untestable(f"more than {limit} variants; split the set")
 
     def project(self, table: Array, sample_weight: Array | None = None) -> Array:
         """G' diag(sample_weight) table, for a C-ordered table with a row per sample."""

@@ -32,7 +32,7 @@ class OrdinalScoreNull:
         top: float,
         whole: bool = False,
     ) -> None:
-        self.statistic, self.whole = statistic, whole
+        self.statistic = statistic
         tilt, peak = np.sqrt((2 * depth + 1) / top) * block.weight, block.peak_dosage()
         third, fourth = block.called().project(null.cumulants).T
         error = two_sided_error(fourth * peak**3 * tilt**4 / 24, third * peak**2 * tilt**3 / 6)
@@ -56,12 +56,7 @@ class OrdinalScoreNull:
             (part.project(residuals) * part.weight[:, None])[None] for part in (block, self.called)
         )
         coordinates = self.model.coordinates(sums, self.model.rest(scores, sums))
-        self.observed = float(
-            statistic(self._arranged(coordinates), (self.model.minor_part(scores) ** 2).sum())[0]
-        )
-
-    def _arranged(self, coordinates: Array) -> Array:
-        return (self.model.scores(coordinates) if self.whole else coordinates)[0]
+        self.observed = float(statistic(coordinates[0], (self.model.minor_part(scores) ** 2).sum())[0])
 
     def evaluate(self, normals: Array, dealt: Array) -> tuple[Array, Array | None]:
         rest, sums, log_weight = self.loading @ normals[self.n_counts :], np.empty(0), None
@@ -70,4 +65,4 @@ class OrdinalScoreNull:
             sums = self.patterns.by_variant(totals.excess, self.called.weight)
             rest = rest + self.model.slope @ sums
         coordinates = self.model.coordinates(sums[None], rest[None])
-        return self.statistic(self._arranged(coordinates), self.model.left_out[0]), log_weight
+        return self.statistic(coordinates[0], self.model.left_out[0]), log_weight

@@ -1,7 +1,9 @@
 """The null for continuous traits: residual rows permuted within strata, then adjusted for covariates."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from rvtool.arrays import Array
 from rvtool.stats.block import Block
 from rvtool.stats.score_model import Moments, ScoreModel, choose_exact, two_sided_error
 from rvtool.stats.shuffle import Shuffle, neighbour_order
-from rvtool.stats.strata import Stratum
+from rvtool.stats.strata import Stratum, find_strata
 
 TILTS = np.geomspace(0.005, 12, 28)
 
@@ -25,8 +27,8 @@ class ResidualPool:
         for index, stratum in enumerate(strata):
             self.stratum_of[stratum.members] = index
         self.means = np.array([residuals[stratum.members].mean(axis=0) for stratum in strata])
-        # Residuals are narrower than the errors they stand for. A permutation makes up for one dimension.
-        self.widening = np.sqrt((n_samples - 1) / (n_samples - rank))
+        # Residuals are narrower than the errors they stand for. Permuting makes up a dimension a stratum.
+        self.widening = np.sqrt((n_samples - min(len(strata), rank)) / (n_samples - rank))
         self.covariances = np.array(
             [np.atleast_2d(np.cov(residuals[stratum.members].T)) * self.widening**2 for stratum in strata]
         )
@@ -34,6 +36,20 @@ class ResidualPool:
         self.colours = (vectors * np.sqrt(values.clip(0))[:, None, :]).astype(np.float32)
         self.basis_sums = np.array([basis[stratum.members].sum(axis=0) for stratum in strata])
         self.basis_grams = [basis[stratum.members].T @ basis[stratum.members] for stratum in strata]
+
+    @classmethod
+    def of(
+        cls, residuals: Array, spreads: Array, basis: Array, covariates: Array, names: Sequence[str]
+    ) -> Self:
+        """With the strata across which the columns of `spreads` differ in spread."""
+        return cls(residuals, basis, find_strata(spreads, covariates, names))
+
+    @property
+    def notes(self) -> list[str]:
+        if len(self.strata) == 1:
+            return []
+        rules = (f"  {stratum.rule} ({len(stratum.members)} samples)" for stratum in self.strata)
+        return [f"residuals are shuffled within {len(self.strata)} strata of different spread:", *rules]
 
     @cached_property
     def indicators(self) -> Array:
@@ -89,28 +105,23 @@ def _cumulant_gap(rows: Array) -> Array:
 
 
 class PermutationNull:
-    """The permutation distribution of a statistic of one gene's weighted scores.
+    """The permutation distribution of one gene's weighted scores; `with_statistic` makes it a Null.
 
-    `statistic(coordinates, minor)` gets ScoreModel's coordinates and the traits x traits sum of squares
-    that they leave out. `depth` is -log of a rough p-value, and `top` the largest eigenvalue of the
-    scores' covariance: together they say how far into the tail the draws must be right.
+    `depth` is -log of a rough p-value, and `top` the largest eigenvalue of the scores' covariance:
+    together they say how far into the tail the draws must be right.
     """
 
     grain = None
+    statistic: Callable[[Array, Array], Array]
 
     def __init__(
-        self,
-        pool: ResidualPool,
-        block: Block,
-        statistic: Callable[[Array, Array], Array],
-        depth: float,
-        top: float,
+        self, pool: ResidualPool, block: Block, depth: float, top: float, *, whole: bool = False
     ) -> None:
-        self.pool, self.statistic = pool, statistic
-        exact = _exact_variants(pool, block, depth, top)
+        self.pool = pool
+        exact = _exact_variants(pool, block, depth, top, whole)
         called = block.select(exact).called()
         moments, totals, called_totals = _moments(pool, block, exact)
-        self.model = ScoreModel(moments, exact, top, burden=True)
+        self.model = ScoreModel(moments, exact, top, burden=not whole, whole=whole)
         self.n_normals = pool.residuals.shape[1] * sum(loading.shape[1] for loading in self.model.loadings)
         self.to_rest = np.hstack([*self.model.loadings, self.model.slope], dtype=np.float32)
 
@@ -127,8 +138,18 @@ class PermutationNull:
         sums = (called.project(pool.residuals).T * called.weight - pool.means.T @ called_totals)[:, :, None]
         sums += offset[:, exact]
         minor = self.model.minor_part(scores)[:, :, 0]
-        coordinates = self.model.coordinates(sums, self.model.rest(scores, sums))
-        self.observed = float(statistic(coordinates, minor @ minor.T)[0])
+        self.observed_coordinates = self.model.coordinates(sums, self.model.rest(scores, sums))
+        self.observed_minor = minor @ minor.T
+
+    def with_statistic(self, statistic: Callable[[Array, Array], Array]) -> "PermutationNull":
+        """`statistic` gets ScoreModel's coordinates, and the traits x traits squares that they leave out."""
+        other = copy(self)
+        other.statistic = statistic
+        return other
+
+    @property
+    def observed(self) -> float:
+        return float(self.statistic(self.observed_coordinates, self.observed_minor)[0])
 
     def evaluate(self, normals: Array, dealt: Array) -> tuple[Array, None]:
         n_traits, n_draws = self.pool.residuals.shape[1], len(dealt)
@@ -149,7 +170,7 @@ class PermutationNull:
         return self.statistic(self.model.coordinates(sums, rest), self.minor), None
 
 
-def _exact_variants(pool: ResidualPool, block: Block, depth: float, top: float) -> Array:
+def _exact_variants(pool: ResidualPool, block: Block, depth: float, top: float, whole: bool) -> Array:
     sample, variant, dosage = block.called().entries()
     n_strata = len(pool.strata)
     peak = block.peak_dosage()
@@ -167,7 +188,11 @@ def _exact_variants(pool: ResidualPool, block: Block, depth: float, top: float) 
         )
         for part in (0, 1)
     )
-    return choose_exact(two_sided_error(np.asarray(even), np.asarray(odd)), block.split - block.start, depth)
+    error = two_sided_error(np.asarray(even), np.asarray(odd))
+    if whole:
+        # Standardised variants take turns at being the extreme one, unless a test goes by their variance.
+        error = np.expm1(error.clip(max=20)) * np.maximum(1 / block.n_variants, block.mac / block.mac.max())
+    return choose_exact(error, block.split - block.start, depth)
 
 
 def _moments(pool: ResidualPool, block: Block, exact: Array) -> tuple[list[Moments], Array, Array]:
@@ -184,9 +209,11 @@ def _moments(pool: ResidualPool, block: Block, exact: Array) -> tuple[list[Momen
     for index, indicator in enumerate(pool.indicators):
         along = both.project(pool.basis, indicator) * both.weight[:, None]
         total = along[:, 0] / pool.basis[0, 0] - fit @ pool.basis_sums[index]
-        cross = (along - fit @ pool.basis_grams[index] / 2) @ fit.T
-        covariance = both.gram(indicator) * np.outer(both.weight, both.weight) - cross - cross.T
-        covariance -= np.outer(total, total) / pool.sizes[index]
+        left = np.column_stack([along - fit @ pool.basis_grams[index] / 2, fit, total / pool.sizes[index]])
+        covariance = both.gram(indicator)
+        covariance *= both.weight
+        covariance *= both.weight[:, None]
+        covariance -= left @ np.column_stack([fit, left[:, : fit.shape[1]], total]).T
         moments.append(Moments(covariance[:m, :m], covariance[:m, m:], covariance[m:, m:]))
         totals.append(total)
     return moments, np.array(totals)[:, :m], np.array(totals)[:, m:]

@@ -2,10 +2,13 @@
 
 Free draws go on until HITS of them reach the observed value. If FREE_DRAWS fall short, subset simulation
 (Au and Beck 2001) takes over: keep the top tenth, grow it back to a population with Markov chains that
-never fall below that level, and repeat. The p-value is the product of the shares kept.
+never fall below that level, and repeat. The p-value is the product of the shares kept. If its error is
+still large, as with outliers, further climbs are averaged in.
 """
 
 import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,9 +19,12 @@ from rvtool.stats.sampler import Null, Sampler, States, at_least
 HITS = 64
 FREE_DRAWS = 4096
 CHAIN = 10  # states in a Markov chain, and so also 1 / the share kept
-# Chains by forecast -log10 p: most where exome-wide significance is decided, fewest where it is beyond doubt.
+# By -log10 p. Most is spent where exome-wide significance is decided, and least where it is beyond doubt.
 CHAINS_BY_DEPTH = {2: 300, 3: 500, 5: 1400, 8: 1400, 13: 900, 21: 700, 26: 120}
-STATE_CELLS = 2_500_000  # larger states get fewer chains, which bounds time and memory
+ERROR_BY_DEPTH = {2: 0.08, 3.5: 0.08, 4.5: 0.045, 7: 0.055, 13: 0.13, 21: 0.2}
+MAX_CLIMBS = 12
+STATE_CELLS = 1_000_000  # larger states get fewer chains, which bounds time and memory
+REPEAT_CELLS = 5e7  # no further climb starts after this much work
 PLATEAU_ROUNDS = 20
 LOG_FLOOR = math.log(1e-21)  # past this the tail is extrapolated
 LN10 = math.log(10)
@@ -26,26 +32,50 @@ LN10 = math.log(10)
 Path = list[tuple[float, float]]  # levels and their log probabilities
 
 
+class Climb(NamedTuple):
+    path: Path
+    variance: float  # relative, of the last level's probability
+    stuck: bool  # no state was found above the last level, whose probability is then an upper bound
+
+
 def tail_probability(null: Null, observed: float, seed: int, *, tolerance: float = 1e-9) -> PValue:
     """P(statistic >= observed). Values within the relative `tolerance` of each other are ties."""
-    sampler = Sampler(null, seed)
+    sampler, target = Sampler(null, seed), _tie_range(observed, tolerance)[0]
+    batches: list[States] = []
+    while sampler.n_drawn < min(FREE_DRAWS, CHAIN * _most_chains(sampler)):
+        batches.append(sampler.draw(max(128, min(sampler.n_drawn, 512, _most_chains(sampler)))))
+        if p := counted(*_weighted(batches), observed, tolerance, HITS):
+            return p
+    log_p: list[float] = []
+    variances = []
+    for path, variance, stuck in _climbs(sampler, batches, target, tolerance, LOG_FLOOR):
+        if not log_p and (stuck or path[-1][0] < target):
+            return (
+                PValue(path[-1][1], "bound") if stuck else PValue(_extrapolate(path, target), "extrapolated")
+            )
+        log_p.append(_extrapolate(path, target))
+        variances.append(variance)
+    shares = np.exp(np.array(log_p) - max(log_p))
+    error = math.sqrt(shares**2 @ variances) / shares.sum() / LN10
+    return PValue(min(0.0, max(log_p) + math.log(shares.mean())), "splitting", error)
+
+
+def level_at(null: Null, log_p: float, seed: int, tolerance: float) -> float:
+    """The least value of the statistic whose tail probability is at most exp(log_p), for a small p."""
+    climbs = _climbs(Sampler(null, seed), [], math.inf, tolerance, log_p)
+    return _tie_range(float(np.median([climb.path[-1][0] for climb in climbs])), 3 * tolerance)[1]
+
+
+def counted(value: Array, weight: Array, observed: float, tolerance: float, fewest: int) -> PValue | None:
+    """The share of free draws that reach `observed`, if they are worth `fewest` draws. Weights average 1."""
     target, beyond = _tie_range(observed, tolerance)
-    most_chains = max(100, STATE_CELLS // sampler.state_size)
-    batches = [sampler.draw(128)]
-    while True:
-        value = np.concatenate([batch.value for batch in batches])
-        log_weight = np.concatenate([batch.log_weight for batch in batches])
-        weight = np.exp(log_weight - log_weight.max())
-        weight /= weight.mean()
-        hits = weight[value >= target]
-        if hits.sum() > 0 and hits.sum() ** 2 >= HITS * (hits**2).sum():
-            p = hits.sum() / len(value)
-            mid = (p + weight[value > beyond].sum() / len(value)) / 2
-            error = float(np.linalg.norm(weight * ((value >= target) - p)) / hits.sum())
-            return PValue(min(0.0, math.log(p)), "resampled", error / LN10, math.log(mid))
-        if len(value) >= min(FREE_DRAWS, CHAIN * most_chains):
-            return _split(sampler, batches, weight, target, tolerance, most_chains)
-        batches.append(sampler.draw(min(len(value), 512, most_chains)))
+    hits = weight[value >= target]
+    if not hits.sum() or hits.sum() ** 2 < fewest * (hits**2).sum():
+        return None
+    p = hits.sum() / len(value)
+    mid = (p + weight[value > beyond].sum() / len(value)) / 2
+    error = float(np.linalg.norm(weight * ((value >= target) - p)) / hits.sum())
+    return PValue(min(0.0, math.log(p)), "resampled", error / LN10, math.log(mid))
 
 
 def _tie_range(value: float, tolerance: float) -> tuple[float, float]:
@@ -53,25 +83,66 @@ def _tie_range(value: float, tolerance: float) -> tuple[float, float]:
     return value - slack, value + slack
 
 
-def _split(
-    sampler: Sampler, batches: list[States], weight: Array, target: float, tolerance: float, most_chains: int
-) -> PValue:
-    value = np.concatenate([batch.value for batch in batches])
+def _weighted(batches: list[States]) -> tuple[Array, Array]:
+    log_weight = np.concatenate([batch.log_weight for batch in batches])
+    weight = np.exp(log_weight - log_weight.max())
+    return np.concatenate([batch.value for batch in batches]), weight / weight.mean()
+
+
+def _by_depth(table: dict[float, float] | dict[int, int], log_p: float) -> float:
+    return float(np.interp(-log_p / LN10, list(table), list(table.values())))
+
+
+def _most_chains(sampler: Sampler) -> int:
+    return max(100, STATE_CELLS // sampler.state_size)
+
+
+def _n_chains(sampler: Sampler, log_p: float) -> int:
+    return min(int(_by_depth(CHAINS_BY_DEPTH, log_p)), _most_chains(sampler))
+
+
+def _climbs(
+    sampler: Sampler, batches: list[States], target: float, tolerance: float, log_floor: float
+) -> Iterator[Climb]:
+    """Independent climbs, until their mean is precise enough. The first starts from `batches`, if any."""
+    log_p, variances = log_floor, []
+    for _ in range(MAX_CLIMBS):
+        batches = batches or [sampler.draw(_n_chains(sampler, log_p)) for _ in range(CHAIN)]
+        yield (climb := _climb(sampler, batches, target, tolerance, log_floor))
+        batches, log_p = [], max(climb.path[-1][1], log_floor)
+        variances.append(climb.variance)
+        error = math.sqrt(sum(variances)) / len(variances) / LN10
+        if (
+            error <= _by_depth(ERROR_BY_DEPTH, log_p)
+            or sampler.n_evaluated * sampler.state_size > REPEAT_CELLS
+        ):
+            return
+
+
+def _climb(
+    sampler: Sampler, batches: list[States], target: float, tolerance: float, log_floor: float
+) -> Climb:
+    """From free draws, until the level is `target` or its probability is below exp(log_floor)."""
+    value, weight = _weighted(batches)
     level = min(_next_level(value, -math.inf, target, tolerance), value.max())
     kept, share = at_least(level, batches), weight[value >= level] / len(value) + 1e-300
     path = [(level, math.log(share.sum()))]
-    first_guide = [
-        (float(np.quantile(value, 0.9)), -LN10),
-        (float(np.quantile(value, 0.995)), math.log(0.005)),
-    ]
-    while level < target and path[-1][1] > LOG_FLOOR:
-        forecast = -_extrapolate(path if len(path) > 2 else first_guide, target) / LN10
-        n_chains = min(
-            int(np.interp(forecast, list(CHAINS_BY_DEPTH), list(CHAINS_BY_DEPTH.values()))), most_chains
+    first_guide = [(float(np.quantile(value, 1 - tail)), math.log(tail)) for tail in (0.1, 0.005)]
+    while level < target and path[-1][1] > log_floor:
+        forecast = (
+            _extrapolate(path if len(path) > 2 else first_guide, target) if target < math.inf else log_floor
         )
+        n_chains = _n_chains(sampler, forecast)
         chains = sampler.chains(kept, share, n_chains, level)
         batches = [next(chains) for _ in range(CHAIN)]
-        level = _next_level(np.concatenate([batch.value for batch in batches]), level, target, tolerance)
+        grown, wanted = np.concatenate([batch.value for batch in batches]), math.exp(log_floor - path[-1][1])
+        if target == math.inf and wanted > 1 / (2 * CHAIN):  # the floor is within reach: find its level
+            level = float(np.quantile(grown, 1 - wanted, method="lower"))
+            kept = at_least(level, batches)
+            share = np.ones(len(kept.value))
+            path.append((level, log_floor))
+            break
+        level = _next_level(grown, level, target, tolerance)
         found, n_states = [at_least(level, batches)], CHAIN * n_chains
         # A discrete statistic can leave few states above a plateau, so look for longer.
         while sum(len(part.value) for part in found) < n_chains / 4 and len(found) < CHAIN * PLATEAU_ROUNDS:
@@ -79,15 +150,16 @@ def _split(
             n_states += n_chains
         kept = at_least(level, found) if len(found) > 1 else found[0]
         if not len(kept.value):
-            return PValue(path[-1][1] + math.log(3 / n_states), "bound")
+            return Climb(
+                [*path, (target if target < math.inf else level, path[-1][1] + math.log(3 / n_states))],
+                1.0,
+                True,
+            )
         share = np.full(len(kept.value), 1 / n_states)
         path.append((level, path[-1][1] + math.log(share.sum())))
-    if level < target:
-        return PValue(_extrapolate(path, target), "extrapolated")
     # Descendants of different free draws are nearly independent (Chan and Lai 2013).
     families = np.bincount(kept.ancestor, share / share.sum())
-    variance = max((families**2).sum() - 1 / len(value), 0.0)
-    return PValue(min(0.0, path[-1][1]), "splitting", math.sqrt(variance) / LN10)
+    return Climb(path, max((families**2).sum() - 1 / len(value), 0.0), False)
 
 
 def _next_level(value: Array, level: float, target: float, tolerance: float) -> float:

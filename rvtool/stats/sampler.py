@@ -75,7 +75,7 @@ class Sampler:
         self.null, self.rng = null, np.random.Generator(np.random.SFC64(seed))
         self.state_size = max(1, null.n_normals + (len(null.shuffle.first) if null.shuffle else 0))
         self.step = 0.3  # the share of a state that one move renews
-        self.n_drawn = 0
+        self.n_drawn = self.n_evaluated = 0
 
     def draw(self, size: int) -> States:
         shuffle = self.null.shuffle
@@ -128,6 +128,7 @@ class Sampler:
 
     def _evaluated(self, normals: Array, rows: Array, sums: Array, ancestor: Array) -> States:
         value, log_weight = self.null.evaluate(normals, sums)
+        self.n_evaluated += len(value)
         weights = np.zeros(len(value)) if log_weight is None else log_weight
         return States(normals, rows, sums, value.astype(float), weights, ancestor)
 

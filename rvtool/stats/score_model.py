@@ -14,11 +14,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dpstrf
 
 from rvtool.arrays import Array
 
 MAX_EXACT_ENTRIES = 20_000
-NEGLIGIBLE_VARIANCE = 1e-3  # of the largest eigenvalue: a part of the rest this small is left out
+NEGLIGIBLE_VARIANCE = 2e-4  # of the largest eigenvalue: a part of the rest this small is left out
 NEGLIGIBLE_SQUARES = 5e-3  # of the sum of squared eigenvalues: normal variants this small add only their mean
 
 
@@ -50,7 +51,7 @@ class ScoreModel:
     """Maps (s, normals) to coordinates whose squares add up to |S|^2, and to the burden sum(S).
 
     The coordinates are the exact variants' scores and then the leading principal components of the
-    others; or with `whole`, the others' own scores. Arrays of scores are traits x variants x draws.
+    others; or with `whole`, simply the scores. Arrays of scores are traits x variants x draws.
     """
 
     def __init__(
@@ -62,14 +63,14 @@ class ScoreModel:
         burden: bool = False,
         whole: bool = False,
     ) -> None:
-        self.exact, self.burden = exact, burden
+        self.exact, self.burden, self.whole = exact, burden, whole
         total = Moments(*(np.sum(matrices, axis=0) for matrices in zip(*strata)))
         self.normal = np.setdiff1d(np.arange(len(total.scores)), exact)
         others = total.scores[np.ix_(self.normal, self.normal)]
         components = np.eye(len(others)) if whole else _leading_components(others, (total.scores**2).sum())
         cross = total.cross[exact]
-        values, vectors = np.linalg.eigh(total.scores[np.ix_(exact, exact)] - cross - cross.T + total.sums)
-        self.directions = vectors[:, values > NEGLIGIBLE_VARIANCE * top]
+        exact_rest = total.scores[np.ix_(exact, exact)] - cross - cross.T + total.sums
+        self.directions = np.linalg.qr(_root(exact_rest, NEGLIGIBLE_VARIANCE * top))[0]
 
         # rest = of_scores S - of_sums s
         n_directions, n_components = self.directions.shape[1], components.shape[1]
@@ -79,7 +80,9 @@ class ScoreModel:
         self.of_scores[n_directions + n_components :] = 1
         self.of_sums = self.of_scores[:, exact]
         with_sums = self.of_scores @ total.cross - self.of_sums @ total.sums
-        self.slope = with_sums @ np.linalg.pinv(total.sums, rcond=1e-9, hermitian=True)
+        # Variants in the same carriers make Cov(s) singular; a slight ridge shares the slope between them.
+        ridge = np.diag(1e-9 * np.diag(total.sums) + 1e-14 * top)
+        self.slope = np.linalg.solve(total.sums + ridge, with_sums.T).T
 
         scale = np.sqrt(np.maximum(_quadratic(self.of_scores, total.scores), 1e-12 * top))
         self.loadings = [self._loading(part, scale) for part in strata]
@@ -98,9 +101,7 @@ class ScoreModel:
             - cross.T
             + explained @ part.sums @ explained.T
         )
-        values, vectors = np.linalg.eigh(covariance / np.outer(scale, scale))
-        kept = values > 1e-4
-        return (scale[:, None] * vectors[:, kept] * np.sqrt(values[kept])).astype(np.float32)
+        return (scale[:, None] * _root(covariance / scale / scale[:, None], 1e-4)).astype(np.float32)
 
     def rest(self, scores: Array, sums: Array) -> Array:
         """The rest that goes with given scores and sums."""
@@ -115,16 +116,20 @@ class ScoreModel:
         out = np.concatenate([exact, rest[:, n_directions:]], axis=1)
         if self.burden:
             out[:, -1] += sums.sum(axis=1)
-        return out
-
-    def scores(self, coordinates: Array) -> Array:
-        """The scores in the variants' order, from `whole` coordinates."""
-        return coordinates[:, np.argsort(np.append(self.exact, self.normal))]
+        return out[:, np.argsort(np.append(self.exact, self.normal))] if self.whole else out
 
     def minor_part(self, scores: Array) -> Array:
         """The part of the normal variants' scores that the coordinates leave out."""
         components = self.of_scores[self.directions.shape[1] : len(self.of_scores) - self.burden, self.normal]
         return scores[:, self.normal] - components.T @ (components @ scores[:, self.normal])
+
+
+def _root(covariance: Array, negligible: float) -> Array:
+    """L with LL' = covariance, up to variances below `negligible`: a pivoted Cholesky factor."""
+    if np.diag(covariance).max(initial=0) <= negligible:
+        return covariance[:, :0]
+    factor, pivots, rank, _ = dpstrf(covariance, tol=negligible, lower=True)
+    return np.tril(factor[:, :rank])[np.argsort(pivots)]
 
 
 def _quadratic(rows: Array, matrix: Array) -> Array:

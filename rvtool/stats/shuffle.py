@@ -40,8 +40,8 @@ def neighbour_order(rows: Array) -> Array:
     return np.argsort(_interleave(cells, bits), kind="stable")
 
 
-def _stream(rng: np.random.Generator) -> Array:
-    return rng.integers(0, 2**63, size=1, dtype=np.uint64)
+def _stream(rng: np.random.Generator) -> np.uint64:
+    return np.uint64(rng.integers(2**63))
 
 
 @jit
@@ -55,64 +55,74 @@ def _interleave(cells: Array, bits: int) -> Array:
 
 
 @jit
-def _uniform(stream: Array) -> float:
-    """SplitMix64. Unlike a NumPy generator it is inlined, which the loops below depend on for speed."""
-    stream[0] += np.uint64(0x9E3779B97F4A7C15)
-    z = stream[0]
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+def _random(counter: np.uint64) -> tuple[np.uint64, float, float]:
+    """SplitMix64: the next counter and two uniforms. Unlike a NumPy generator it is inlined."""
+    counter += np.uint64(0x9E3779B97F4A7C15)
+    z = (counter ^ (counter >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return float(np.int64((z ^ (z >> np.uint64(31))) >> np.uint64(11))) * 2.0**-53
+    z ^= z >> np.uint64(31)
+    return counter, float(np.int64(z >> np.uint64(32))) * 2.0**-32, float(np.uint32(z)) * 2.0**-32
 
 
 @jit
-def _deal(shuffle: Shuffle, n_states: int, stream: Array) -> tuple[Array, Array]:
+def _deal(shuffle: Shuffle, n_states: int, counter: np.uint64) -> tuple[Array, Array]:
     pool, first, size, bounds, variant, dosage, n_variants = shuffle
     rows = np.empty((n_states, len(first)), np.int32)
     sums = np.zeros((n_states, n_variants, pool.shape[1]), np.float32)
     taken, address = np.zeros(len(pool), np.bool_), np.intp(pool.ctypes.data)
     for state in range(n_states):
         for carrier in range(len(first)):
-            row = first[carrier] + int(_uniform(stream) * size[carrier])
-            while taken[row]:
-                row = first[carrier] + int(_uniform(stream) * size[carrier])
-            taken[row] = True
-            rows[state, carrier] = row
+            while True:
+                counter, uniform, _ = _random(counter)
+                row = first[carrier] + int(uniform * size[carrier])
+                if not taken[np.uintp(row)]:
+                    break
+            taken[np.uintp(row)], rows[state, carrier] = True, row
             prefetch(address + row * pool.strides[0])
         for carrier in range(len(first)):
             dealt = np.uintp(rows[state, carrier])
             taken[dealt] = False
-            for entry in range(bounds[carrier], bounds[carrier + 1]):
+            for entry in range(np.uintp(bounds[carrier]), np.uintp(bounds[carrier + 1])):
                 j, value = np.uintp(variant[entry]), dosage[entry]
-                for k in range(pool.shape[1]):
+                sums[state, j, 0] += value * pool[dealt, 0]  # one trait should not pay for a loop
+                for k in range(1, pool.shape[1]):
                     sums[state, j, k] += value * pool[dealt, k]
     return rows, sums
 
 
 @jit
-def _move(shuffle: Shuffle, rows: Array, sums: Array, n_moves: float, stream: Array) -> tuple[Array, Array]:
+def _move(
+    shuffle: Shuffle, rows: Array, sums: Array, n_moves: float, counter: np.uint64
+) -> tuple[Array, Array]:
+    """`rows` is moved in place."""
     pool, first, size, bounds, variant, dosage, _ = shuffle
-    holder = np.zeros(len(pool), np.int32)  # never cleared: an entry counts only if `rows` agrees
+    holder = np.zeros(len(pool), np.uint32)  # never cleared: an entry counts only if `rows` agrees
     for state in range(len(rows)):
         own = rows[state]
-        for carrier in range(len(own)):
-            holder[np.uint32(own[carrier])] = carrier
-        for _ in range(int(n_moves + _uniform(stream))):
-            carrier = int(_uniform(stream) * len(first))
-            old, span = rows[state, carrier], float(size[carrier])
-            # Deep in the tail few carriers can move, and a random row nearly always falls below the level.
-            if n_moves < 4 and _uniform(stream) < 0.7:
-                span **= _uniform(stream)
-            offset = 1 + int(_uniform(stream) * span)
-            offset = offset if _uniform(stream) < 0.5 else -offset
-            new = old + offset
-            new += size[carrier] * (int(new < first[carrier]) - int(new >= first[carrier] + size[carrier]))
-            other = holder[new]
-            swaps = rows[state, other] == new
-            for side in range(2 if swaps else 1):
-                who, gives, takes = (carrier, old, new) if side == 0 else (other, new, old)
-                rows[state, who], holder[takes] = takes, who
-                for entry in range(bounds[who], bounds[who + 1]):
+        for place in range(len(own)):
+            holder[np.uint32(own[place])] = place
+        counter, uniform, _ = _random(counter)
+        for _ in range(int(n_moves + uniform)):
+            counter, pick, uniform = _random(counter)
+            carrier = np.uint32(pick * len(own))
+            old, new = own[carrier], first[carrier] + int(uniform * size[carrier])
+            if n_moves < 8:
+                # Deep in the tail few carriers can move, and a random row nearly always falls below the
+                # level. So also try nearby rows; and trades, which let an outlier visit every variant.
+                counter, kind, reach = _random(counter)
+                partner = int(reach * len(own))
+                if kind < 0.25 and first[partner] == first[carrier]:
+                    new = own[partner]
+                elif kind > 0.5:
+                    offset = (1 + int(uniform * size[carrier] ** reach)) * (1 if kind > 0.75 else -1)
+                    new = first[carrier] + (old - first[carrier] + offset) % size[carrier]
+            gives, takes, other = np.uint32(old), np.uint32(new), holder[np.uint32(new)]
+            for _ in range(2 if own[other] == new else 1):
+                own[carrier], holder[takes] = takes, carrier
+                for entry in range(np.uintp(bounds[carrier]), np.uintp(bounds[carrier + 1])):
                     j, value = np.uintp(variant[entry]), dosage[entry]
-                    for k in range(pool.shape[1]):
-                        sums[state, j, k] += value * (pool[np.uintp(takes), k] - pool[np.uintp(gives), k])
+                    sums[state, j, 0] += value * (pool[takes, 0] - pool[gives, 0])
+                    for k in range(1, pool.shape[1]):
+                        sums[state, j, k] += value * (pool[takes, k] - pool[gives, k])
+                carrier, gives, takes = other, takes, gives
     return rows, sums

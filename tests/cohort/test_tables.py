@@ -141,6 +141,8 @@ def test_case_control_codings(project, control, case, missing, options):
     [
         ("multiskat", [0, 1] * 100, "", ["binary", "rvtool kbac"]),
         ("multiskat", [0, 1, 2, 3] * 50, "", ["ordinal", "rvtool pomskat"]),
+        ("regtest", [0, 1] * 100, "", ["binary", "rvtool kbac"]),
+        ("regtest", [0, 1, 2, 3] * 50, "", ["ordinal", "rvtool pomskat"]),
         ("kbac", [0, 1, 2, 2] * 50, "", ["rvtool pomskat", "--missing-code=0"]),
         ("kbac", np.arange(N) / 7, "", ["continuous", "rvtool multiskat"]),
         ("kbac", [1, 5] * 100, "", ["coded 1 and 5"]),

@@ -72,7 +72,7 @@ def test_permutation_draws_match_permuting_everyone(exact_entries, monkeypatch):
         scores = adjusted.T @ rows
         return (scores[:, 0] ** 2).sum() + scores[:, 1].sum() ** 2
 
-    null = PermutationNull(pool, block, statistic, 12, np.linalg.norm(adjusted, 2) ** 2)
+    null = PermutationNull(pool, block, 12, np.linalg.norm(adjusted, 2) ** 2).with_statistic(statistic)
     assert null.observed == pytest.approx(dense(fit.residuals), rel=0.03)
     permuted = [
         dense(fit.residuals[np.concatenate([rng.permutation(g) for g in groups])]) for _ in range(20_000)

@@ -1,0 +1,84 @@
+"""Several statistics on one null: each one's p-value, and that of the smallest of them."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rvtool.arrays import Array
+from rvtool.stats.pvalue import PValue
+from rvtool.stats.resample import FREE_DRAWS, HITS, LOG_FLOOR, counted, level_at, tail_probability
+from rvtool.stats.sampler import Null, Sampler
+
+Statistic = Callable[[Array], Array]  # from a batch of scores to a value for each
+
+
+def smallest_p(
+    statistics: Sequence[Statistic],
+    observed: Array,
+    null_of: Callable[[Statistic], Null],
+    seed: int,
+    tolerance: float,
+) -> tuple[list[PValue], PValue]:
+    """`null_of(statistic)` must give unweighted draws.
+
+    The statistics share their free draws, which settle all but small p-values. For those, each
+    statistic's critical value at the smallest p is found, and then the chance that any is reached.
+    """
+    batches: list[Array] = []
+
+    def record(scores: Array) -> Array:
+        batches.append(np.array([statistic(scores) for statistic in statistics]))
+        return batches[-1][0]
+
+    sampler, reached = Sampler(null_of(record), seed), observed - tolerance * np.abs(observed)
+    while True:
+        sampler.draw(min(max(sampler.n_drawn, 128), 512))
+        draws = np.hstack(batches)
+        fewest = int((draws >= reached[:, None]).sum(axis=1).min())
+        if (
+            fewest >= HITS
+            or sampler.n_drawn >= 2 * FREE_DRAWS
+            or (not fewest and sampler.n_drawn >= FREE_DRAWS / 2)
+        ):
+            break
+    ones, ordered = np.ones(sampler.n_drawn), np.sort(draws, axis=1)
+    own = [
+        counted(row, ones, value, tolerance, HITS // 2)
+        or tail_probability(null_of(statistic), value, seed, tolerance=tolerance)
+        for statistic, row, value in zip(statistics, draws, observed)
+    ]
+    best = min(range(len(own)), key=lambda index: own[index].log)
+    if len(own) == 1:
+        return own, own[0]
+    bonferroni = min(0.0, own[best].log + math.log(len(own)))
+    if own[best].method == "resampled" and fewest >= HITS // 2:
+        as_large = [
+            len(row) - np.searchsorted(ranked, row - tolerance * np.abs(row))
+            for row, ranked in zip(draws, ordered)
+        ]
+        combined = counted(-np.min(as_large, axis=0), ones, -fewest, 0, 1)
+        assert combined is not None
+        return own, combined
+    if own[best].log < LOG_FLOOR:
+        return own, PValue(bonferroni, "extrapolated")
+
+    rank = round(own[best].value * len(ones))
+    critical = observed.astype(float)
+    for index, statistic in enumerate(statistics):
+        if index != best:
+            found = (
+                ordered[index, -rank - 1] * (1 + 3 * tolerance)
+                if rank >= HITS // 4
+                else level_at(null_of(statistic), own[best].log, seed + 1, tolerance)
+            )
+            critical[index] = max(found, observed[index])
+    typical = np.minimum(ordered[:, len(ones) // 2], critical * (1 - 1e-3) - 1e-9)
+
+    def furthest(scores: Array) -> Array:
+        values = np.array([statistic(scores) for statistic in statistics])
+        return ((values - typical[:, None]) / (critical - typical)[:, None]).max(axis=0)
+
+    combined = tail_probability(null_of(furthest), 1.0, seed + 2, tolerance=tolerance)
+    return own, replace(combined, log=min(max(combined.log, own[best].log), bonferroni), log_mid=None)
