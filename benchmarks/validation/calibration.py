@@ -75,7 +75,7 @@ def _exact_size(scenario, rng):
 def tail(scenario, n_draws, level=2.5e-6):
     rng, found, passed = _rng(scenario, 1), [], True
     for gene in scenario.tail_genes(rng):
-        trait, groups = scenario.trait(rng), _groups(scenario)
+        trait, groups = scenario.tail_trait(rng), _groups(scenario)
         uncalled = scenario.uncalled(rng, trait, (cohorts.N, 1))
         if uncalled is not None:  # called at all of the gene's sites or at none, so that permuting is exact
             gene, groups = np.where(uncalled, np.nan, gene), groups + 2 * uncalled[:, 0]

@@ -60,6 +60,14 @@ def continuous_traits(rng, shape, ancestry, n_traits=N_TRAITS):
     return np.exp(noise) if shape == "log-normal" else noise
 
 
+def typical_ordinal_trait(rng, split, ancestry):
+    """With each level's expected count in each group, so that permuting draws from the true model."""
+    latent = LOG_ODDS * (SUBGROUP & ancestry)
+    for members in (SUBGROUP, ~SUBGROUP):
+        latent[members] += special.logit((rng.permutation(members.sum()) + 0.5) / members.sum())
+    return np.searchsorted(special.logit(SPLITS[split]), latent)
+
+
 def ordinal_trait(rng, split, ancestry):
     """A draw from the proportional-odds model in which the subgroup has some of each extreme."""
     while True:

@@ -37,6 +37,9 @@ class Scenario:
     def tail_genes(self, rng):
         return [cohorts.rare_gene(rng, mac, self.ancestry, disjoint=True) for mac in (12, 60)]
 
+    def tail_trait(self, rng):
+        return self.trait(rng)
+
     def uncalled(self, rng, trait, shape):
         """Which calls are missing, or None."""
         return
@@ -95,6 +98,9 @@ class PomSkat(Scenario):
 
     def trait(self, rng):
         return cohorts.ordinal_trait(rng, self.shape, self.ancestry)
+
+    def tail_trait(self, rng):
+        return cohorts.typical_ordinal_trait(rng, self.shape, self.ancestry)
 
     def genes(self, rng, count):
         return cohorts.common_genes(rng, count, self.ancestry) if self.detail else super().genes(rng, count)
