@@ -31,3 +31,4 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.inputs
 	$(BIN)/python -m benchmarks.lasso_draw
+	$(BIN)/python -m benchmarks.sage

@@ -29,6 +29,7 @@ SKAT = (
 PEERS = {
     "regenie SKAT, 9 traits": f"{REGENIE}{SKAT} --phenoColList {NINE}",
     "regenie SKAT, binary": f"{REGENIE}{SKAT} --phenoColList case --bt --firth --approx",
+    "regenie variants, 9 traits": f"{REGENIE} --bsize 400 --minMAC 5 --phenoColList {NINE}",
     "bcftools view -Ou": "bcftools view -Ou {0}.vcf.gz",
 }
 
@@ -52,6 +53,7 @@ CASES = [
     Case("kbac --pheno-name case", "100k", "pgen", "regenie SKAT, binary", 10),
     Case("regtest --pheno-name y1 --method ridge,pcr", "100k", "pgen", "regenie SKAT, 9 traits", 5),
     Case("regtest --pheno-name y1", "100k", "pgen", "regenie SKAT, 9 traits", 1),
+    Case(f"mtaf --pheno-name {NINE}", "100k", "pgen", "regenie variants, 9 traits", 5),
     Case("pomskat --pheno-name grade", "100k", "pgen", "regenie SKAT, binary", 10),
 ]
 
@@ -67,9 +69,10 @@ def peer_seconds(peer, cohort, kind):
 
 def measure(case):
     cohort = simulated(case.cohort, COHORTS[case.cohort])
+    grouping = "" if case.command.startswith("mtaf") else f"--anno-file {cohort}.anno --mask all"
     command = (
         f"{RVTOOL} {case.command} {GENOTYPES[case.format].format(cohort)} --pheno {cohort}.pheno.tsv "
-        f"--covar {cohort}.covar.tsv --anno-file {cohort}.anno --mask all --jobs 1 --no-plots --quiet --out own"
+        f"--covar {cohort}.covar.tsv {grouping} --jobs 1 --no-plots --quiet --out own"
     )
     # The median of three, so that a first run's compiling does not count.
     own = sorted(timed(command, [f"{cohort}.{case.format}"]) for _ in range(3))[1]

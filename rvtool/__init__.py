@@ -11,6 +11,7 @@ _EXPORTS = {
     "Untestable": "errors",
     "prepare": "genotypes.prepare",
     "MultiSkat": "engines.multiskat",
+    "Mtaf": "engines.mtaf",
     "PomSkat": "engines.pomskat",
     "Kbac": "engines.kbac",
     "RegTest": "engines.regtest",

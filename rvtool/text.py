@@ -44,18 +44,21 @@ def lines(path: Path) -> Iterator[tuple[int, str]]:
         yield from enumerate(file, 1)
 
 
-def rows(path: Path) -> Iterator[tuple[int, list[str]]]:
+def rows(path: Path, tabs_only: bool = False) -> Iterator[tuple[int, list[str]]]:
     """The numbered fields of a list file, less comments, blank rows and a row of column names.
 
     Fields split on spaces, tabs and commas; and on semicolons in a row with no space or tab.
+    With `tabs_only`, a row of four or more tabbed fields splits on tabs alone.
     """
     first = True
     for number, line in lines(path):
         fields = line.split()
-        if len(fields) == 1 or "," in line or '"' in line or ";" in line:
+        if tabs_only and line.strip().count("\t") >= 3:
+            fields = [field.strip(' "') for field in line.strip().split("\t")]
+        elif len(fields) == 1 or "," in line or '"' in line or ";" in line:
             spaced = line.replace(";", " ") if len(fields) == 1 or line.count("; ") else line
             fields = spaced.translate(_QUOTES).split()
-        if not fields or fields[0][0] == "#":
+        if not fields or fields[0].startswith("#"):
             continue
         if not (first and all(_HEADER_WORD.fullmatch(field) for field in fields)):
             yield number, fields

@@ -9,7 +9,14 @@ import sys
 from joblib import Parallel, delayed, parallel_config
 from threadpoolctl import threadpool_limits
 
-from benchmarks.validation import calibration, kbac_power, pomskat_paper, regtest_power, resampler
+from benchmarks.validation import (
+    calibration,
+    kbac_power,
+    mtaf_checks,
+    pomskat_paper,
+    regtest_power,
+    resampler,
+)
 from benchmarks.validation.scenarios import SCENARIOS
 
 
@@ -38,6 +45,7 @@ def checks(level):
     for scenario in regtest_power.SCENARIOS:
         yield f"power regtest {scenario}", regtest_power.power, (scenario, 150)
     yield from pomskat_paper.checks()
+    yield from mtaf_checks.checks(level == "full")
 
 
 def main():

@@ -46,17 +46,21 @@ def bulk(scenario, n_tests):
     exact = (
         _exact_size(scenario, rng) if scenario.discrete and "common" not in scenario.detail else np.ones(2)
     )
-    verdicts = []
-    for column, values in rates.items():
-        ratio, n = np.mean(values, axis=0), len(values) * N_GENES
-        error = np.maximum(np.std(values, axis=0) / np.sqrt(len(values)), np.sqrt(exact / (LEVELS * n)))
-        passed = (ratio - 2 * error <= 1.25).all() and (ratio + 2 * error >= 0.7 * exact).all()
-        found = "; ".join(
-            f"{level:g}: {value:.2f} ± {se:.2f}" + (f" (exact {size:.2f})" if size < 1 else "")
-            for level, value, se, size in zip(LEVELS, ratio, error, exact)
-        )
-        verdicts.append(Verdict(f"bulk {column}: {scenario} ({n} tests)", found, bool(passed)))
-    return verdicts
+    return [
+        judge(f"bulk {column}: {scenario}", own, len(own) * N_GENES, exact) for column, own in rates.items()
+    ]
+
+
+def judge(name, rates, n_tests, exact, levels=LEVELS):
+    """`rates` holds each replicate's false positives over nominal, and `exact` an exact test's."""
+    ratio = np.mean(rates, axis=0)
+    error = np.maximum(np.std(rates, axis=0) / np.sqrt(len(rates)), np.sqrt(exact / (levels * n_tests)))
+    passed = (ratio - 2 * error <= 1.25).all() and (ratio + 2 * error >= 0.7 * exact).all()
+    found = "; ".join(
+        f"{level:g}: {value:.2f} ± {se:.2f}" + (f" (exact {size:.2f})" if size < 1 else "")
+        for level, value, se, size in zip(levels, ratio, error, exact)
+    )
+    return Verdict(f"{name} ({n_tests} tests)", found, bool(passed))
 
 
 def _exact_size(scenario, rng):

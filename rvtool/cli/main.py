@@ -8,6 +8,7 @@ import click
 
 from rvtool import __version__
 from rvtool.cli.kbac import kbac
+from rvtool.cli.mtaf import mtaf
 from rvtool.cli.multiskat import multiskat
 from rvtool.cli.pomskat import pomskat
 from rvtool.cli.regtest import regtest
@@ -35,7 +36,7 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[multiskat, pomskat, kbac, regtest, simulate],
+    commands=[multiskat, mtaf, pomskat, kbac, regtest, simulate],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110, "show_default": True},
 )
 @click.version_option(__version__, prog_name="rvtool")

@@ -1,7 +1,7 @@
 """Matching the tables to the genotyped samples, and choosing each analysis's samples."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -97,9 +97,15 @@ def load_cohort(options: CohortOptions, genotyped: Sequence[str], accepted: Sequ
     pheno = Table(options.pheno, options.id_column, options.pheno_name)
     covar = Table(options.covar, options.id_column, options.covar_name) if options.covar else pheno
     covariate_names = list(dict.fromkeys([*options.covar_name, *options.categorical]))
-    trait_names = list(dict.fromkeys(options.pheno_name)) or pheno.data_names([*covariate_names, "sex"])
+    if options.id_column not in (None, JOINED_ID) and not covar.has(str(options.id_column)):
+        pheno.find(str(options.id_column))  # one table may go by IID, but not both
+    whole_file = options.covar and not options.covar_name and options.covar != options.pheno
+    not_traits = [*covariate_names, "sex", *(covar.data_names(()) if whole_file else ())]
+    trait_names = list(dict.fromkeys(options.pheno_name)) or pheno.data_names(not_traits)
     if not trait_names:
-        raise DataError(f"{options.pheno} has no trait column")
+        raise DataError(
+            f"{options.pheno} has no column but IDs and covariates; name traits with --pheno-name"
+        )
     if options.covar and not options.covar_name:
         covariate_names = covar.data_names(trait_names)
         if not covariate_names:
@@ -149,20 +155,7 @@ def _match(table: Table, ids: list[str], genotyped: Sequence[str]) -> Array:
     rows_found = np.array([row.pop(name, -1) for name in genotyped], dtype=np.intp)
     log.info(f"{table.path}: {len(ids)} samples, {len(ids) - len(row)} of them genotyped")
 
-    def loose(name: str) -> str:
-        return name.lower().removesuffix(".0").lstrip("0")
-
-    spare = {loose(name): name for name in row}
-    near = [
-        (spare[loose(name)], name)
-        for name, at in zip(genotyped, rows_found)
-        if at < 0 and loose(name) in spare
-    ]
-    if near:
-        raise DataError(
-            f"{table.path}: {len(near)} sample IDs differ from the genotypes' only in letter case or zeros, such as "
-            f"{near[0][0]!r} for {near[0][1]!r}. IDs are compared as text, so restore their spelling"
-        )
+    _refuse_near_misses(table.path, row, (name for name, at in zip(genotyped, rows_found) if at < 0))
     if len(row) == len(ids):
         advice = "Name the right ID column with --id-column"
         if table.has("FID") and not table.joins_fid:
@@ -174,6 +167,20 @@ def _match(table: Table, ids: list[str], genotyped: Sequence[str]) -> Array:
             f"and they have {len(genotyped)} like {examples(genotyped)}. {advice}"
         )
     return rows_found
+
+
+def _refuse_near_misses(path: Path, listed: Iterable[str], genotyped: Iterable[str]) -> None:
+    """Both hold the IDs that found no match."""
+
+    def loose(name: str) -> str:
+        return name.lower().removesuffix(".0").lstrip("0")
+
+    spare = {loose(name): name for name in listed}
+    if spare and (near := [(spare[loose(name)], name) for name in genotyped if loose(name) in spare]):
+        raise DataError(
+            f"{path}: {len(near)} sample IDs differ from the genotypes' only in letter case or zeros, such as "
+            f"{near[0][0]!r} for {near[0][1]!r}. IDs are compared as text, so restore their spelling"
+        )
 
 
 def _listed_samples(options: CohortOptions, genotyped: Sequence[str]) -> dict[str, Array]:
@@ -189,6 +196,7 @@ def _listed_samples(options: CohortOptions, genotyped: Sequence[str]) -> dict[st
                     path, number, f"{width} fields (IID, or FID and IID) like the first row", fields
                 )
             ids.add("_".join(fields[:2]) if options.id_column == JOINED_ID else fields[:2][-1])
+        _refuse_near_misses(path, ids.difference(genotyped), (name for name in genotyped if name not in ids))
         listed = np.array([name in ids for name in genotyped])
         log.info(f"{path}: {len(ids)} samples, {listed.sum()} of them genotyped")
         if ids and not listed.any():

@@ -120,10 +120,14 @@ class Table:
 
     def _rows(self) -> Iterator[tuple[int, list[str]]]:
         width, blank = len(self.names), DELIMITERS + '"\n'
+        row_names: bool | None = None
         for number, line in islice(lines(self.path), self.header_line, None):
             if line[0] in blank and not line.strip(blank):
                 continue
             fields = _split(line, self.delimiter)
+            if row_names is None:  # R's write.table gives them no header
+                row_names = len(fields) == width + 1 and bool(fields[-1].strip())
+            del fields[:row_names]
             if len(fields) != width:
                 if line[0] == "#":
                     continue

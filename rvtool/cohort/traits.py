@@ -21,8 +21,8 @@ WORD_PAIRS = (
     ("unaffected", "affected"),
 )
 COMMANDS = {
-    CONTINUOUS: "`rvtool multiskat` or `rvtool regtest`",
-    BINARY: "`rvtool kbac` or `rvtool pomskat`",
+    CONTINUOUS: "`rvtool multiskat`, `rvtool regtest` or `rvtool mtaf`",
+    BINARY: "`rvtool kbac`, `rvtool pomskat` or `rvtool mtaf`",
     ORDINAL: "`rvtool pomskat`",
 }
 

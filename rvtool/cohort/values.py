@@ -26,7 +26,8 @@ def fold(label: str) -> str:
 
 def labels(column: Column, missing_codes: Sequence[str] | None) -> list[str | None]:
     """Each cell, folded, or None if it is missing."""
-    codes = ("-9",) if missing_codes is None else [fold(code) for code in missing_codes if code != "none"]
+    codes = [f"{code}{ending}" for code in SENTINELS for ending in ("", ".0")]
+    codes = codes if missing_codes is None else [fold(code) for code in missing_codes if code != "none"]
     missing = MISSING_WORDS.union(codes)
     # PLINK's missing category is NONE; in any other case "none" is an ordinary level.
     meaning = {
@@ -78,7 +79,7 @@ def _parse_distinct(column: Column, missing_codes: Sequence[str]) -> dict[str, f
     if words:
         is_word = [cell in words for cell in column.cells]
         n_numbers = sum(cell not in words and not np.isnan(parsed[cell]) for cell in column.cells)
-        if sum(is_word) > n_numbers:
+        if sum(is_word) > n_numbers and len(parsed) < 15:  # a few labels may be numbers, but not many
             return None
         raise column.fault(
             is_word.index(True),

@@ -92,10 +92,11 @@ class Genome:
         return X_LINKED if verdicts.pop() else DIPLOID
 
 
-def copies(sex: Array) -> Array:
-    """Chromosome copies, by ploidy kind and sample."""
+def copies(sex: Array, haploid_on_x: Array, haploid_on_y: Array) -> Array:
+    """Chromosome copies, by ploidy kind and sample. A stated sex wins over the calls' ploidy."""
     table = np.full((4, len(sex)), 2, np.int8)
-    table[X_LINKED] = np.where(sex == MALE, 1, 2)
-    table[Y_LINKED] = sex == MALE if (sex == MALE).any() else sex != FEMALE
+    table[X_LINKED] = np.where((sex == MALE) | ((sex == UNKNOWN) & haploid_on_x), 1, 2)
+    has_y = (sex == MALE) | ((sex == UNKNOWN) & haploid_on_y)
+    table[Y_LINKED] = has_y if has_y.any() else sex != FEMALE
     table[HAPLOID] = 1
     return table

@@ -17,7 +17,7 @@ SEXES = {"1": MALE, "M": MALE, "m": MALE, "2": FEMALE, "F": FEMALE, "f": FEMALE}
 
 
 class PlinkFile:
-    def __init__(self, prefix: Path, suffixes: tuple[str, str, str]) -> None:
+    def __init__(self, prefix: Path, suffixes: tuple[str, str, str], joined_ids: bool = False) -> None:
         stem = str(prefix.with_suffix("")) if prefix.suffix in suffixes and prefix.is_file() else str(prefix)
         self.path, self.variant_path, sample_path = (Path(stem + suffix) for suffix in suffixes)
         if not self.variant_path.exists() and Path(f"{self.variant_path}.zst").exists():
@@ -26,7 +26,9 @@ class PlinkFile:
         for path in self.paths:
             if not path.is_file():
                 raise DataError(f"{path}: no such file")
-        self.samples, sex = _read_samples(sample_path)
+        self.samples, sex = _read_samples(sample_path, False)
+        if joined_ids and len(set(self.samples)) < len(self.samples):
+            self.samples, sex = _read_samples(sample_path, True)
         self.sex: Array | None = sex if sex.any() else None
         self.meta: list[str] = []
         self.columns = ["CHROM", "ID", "CM", "POS", "ALT", "REF"]
@@ -50,7 +52,7 @@ class PlinkFile:
         return [_PlinkPass(self.path, self.variant_path, self.columns, request)]
 
 
-def _read_samples(path: Path) -> tuple[list[str], Array]:
+def _read_samples(path: Path, joined_ids: bool) -> tuple[list[str], Array]:
     id_column, sex_column, width = 1, 4, 5
     samples, sexes = [], []
     for number, line in lines(path):
@@ -64,17 +66,16 @@ def _read_samples(path: Path) -> tuple[list[str], Array]:
         elif fields and line[0] != "#":
             if len(fields) < width:
                 raise bad_line(path, number, f"at least {width} fields", line)
-            samples.append(fields[id_column])
+            samples.append(f"{fields[0]}_{fields[id_column]}" if joined_ids else fields[id_column])
             sexes.append(SEXES.get(fields[sex_column], UNKNOWN) if sex_column >= 0 else UNKNOWN)
     return samples, np.array(sexes, np.int8)
 
 
 class _PlinkPass:
-    haploid_samples: Array | None = None
-
     def __init__(self, path: Path, variant_path: Path, columns: list[str], request: Request) -> None:
         self.path, self.variant_path, self.columns, self.request = path, variant_path, columns, request
         self.n_alleles: list[int] = []
+        self.haploid_samples: dict[str, Array] = {}
 
     def records(self) -> Iterator[Record]:
         pos, name, ref, alt = (self.columns.index(column) for column in ("POS", "ID", "REF", "ALT"))

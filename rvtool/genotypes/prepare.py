@@ -9,7 +9,7 @@ import numpy as np
 from rvtool.arrays import Array
 from rvtool.errors import DataError
 from rvtool.genotypes.calls import Calls
-from rvtool.genotypes.genome import DIPLOID
+from rvtool.genotypes.genome import DIPLOID, Y_LINKED
 from rvtool.jit import jit
 from rvtool.stats.block import Block
 
@@ -132,7 +132,7 @@ def _minor_entries(
     """Block's sample, dosage, start, split and end."""
     n_samples, size = copies.shape[1], 0
     for j in kept:
-        size += n_samples if flipped[j] else bounds[j + 1] - bounds[j]
+        size += n_samples if flipped[j] or kind[j] == Y_LINKED else bounds[j + 1] - bounds[j]
     out_sample, out_dosage = np.empty(size + 1, np.int32), np.empty(size + 1)
     start, split, end = (
         np.empty(len(kept), np.int64),
@@ -143,19 +143,21 @@ def _minor_entries(
     for column, j in enumerate(kept):
         own = copies[kind[j]]
         who, value = sample[bounds[j] : bounds[j + 1]], dosage[bounds[j] : bounds[j + 1]]
-        if flipped[j]:
-            everyone = np.full(n_samples, 2, np.float32)
+        if flipped[j] or kind[j] == Y_LINKED:
+            everyone = np.zeros(n_samples, np.float32)
             for entry in range(len(who)):
-                everyone[who[entry]] -= value[entry]
+                everyone[who[entry]] = value[entry]
+            for i in range(n_samples):  # someone with no copy takes the mean, whatever their call
+                everyone[i] = np.nan if own[i] == 0 else 2 - everyone[i] if flipped[j] else everyone[i]
             who, value = np.arange(n_samples).astype(np.int32), everyone
         start[column] = at
         for entry in range(len(who)):
-            if value[entry] >= MIN_CARRIER_DOSAGE and (kind[j] == DIPLOID or own[who[entry]] > 0):
+            if value[entry] >= MIN_CARRIER_DOSAGE:
                 out_sample[at], out_dosage[at] = who[entry], value[entry]
                 at += 1
         split[column] = at
         for entry in range(len(who)):
-            if 0 < value[entry] < MIN_CARRIER_DOSAGE and own[who[entry]] > 0:
+            if 0 < value[entry] < MIN_CARRIER_DOSAGE:
                 out_sample[at], out_dosage[at] = who[entry], value[entry]
                 at += 1
         called = at

@@ -39,6 +39,7 @@ class Request:
     """What a pass over a file is for."""
 
     position: Array  # each of the file's samples' index among the analysed ones, or -1
+    sex: Array  # of the analysed samples, as far as it is stated
     options: CallOptions
     genome: Genome
     regions: Sequence[Region]  # a hint: records outside them may be passed over
@@ -51,12 +52,12 @@ class Store(Protocol):
 
 
 class Pass(Protocol):
-    haploid_samples: Array | None  # which analysed samples had a haploid call on X or Y
+    haploid_samples: dict[str, Array]  # for X and Y, which analysed samples had a haploid call
 
     def records(self) -> Iterator[Record]: ...
 
     def keep(self, record: Record, alleles: Sequence[int]) -> tuple[list[Address], bool]:
-        """Addresses for these ALT alleles (0 is the first) of the latest record; and if any call is haploid."""
+        """Addresses for these ALT alleles (0 is the first) of the latest record; and if males are haploid."""
 
     def store(self) -> Store: ...
 

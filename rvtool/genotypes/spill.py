@@ -14,6 +14,7 @@ import numpy as np
 from rvtool.arrays import Array
 from rvtool.errors import DataError
 from rvtool.genotypes.calls import Calls
+from rvtool.genotypes.genome import FEMALE, MALE
 from rvtool.genotypes.reader import Address, Record, Request, Store
 from rvtool.genotypes.vcf_calls import OK, PROBLEMS, Decoder
 
@@ -45,7 +46,8 @@ class SpillingPass:
     def __init__(self, path: Path, samples: Sequence[str], request: Request, part: int) -> None:
         self.path, self.samples, self.request = path, samples, request
         self.scratch = request.scratch.with_suffix(f".{part}")
-        self.haploid_samples: Array | None = np.zeros(request.position.max() + 1, bool)
+        self.haploid_samples = {chrom: np.zeros(len(request.sex), bool) for chrom in "XY"}
+        self._most_males = (request.sex == MALE).sum() / 2 or len(request.sex) / 10
         self._decoders: dict[int, Decoder] = {}
         self._file: BinaryIO
         self._written = 0
@@ -56,8 +58,12 @@ class SpillingPass:
 
     def keep(self, record: Record, alleles: Sequence[int]) -> tuple[list[Address], bool]:
         out = self._decoder(len(record.alts))
-        sex_linked = self.request.genome.chrom(record.chrom) in ("X", "Y")
-        problem, count, haploid = self._decode(record, sex_linked, out)
+        problem, count, n_single = self._decode(record, np.empty(0, bool), out)
+        # A record that writes males with one allele does so for most of them. A stray half call is missing.
+        chrom = self.request.genome.chrom(record.chrom)
+        haploid = chrom in self.haploid_samples and n_single >= self._most_males
+        if haploid:
+            problem, count, _ = self._decode(record, self.haploid_samples[chrom], out)
         if problem != OK:
             raise self.fault(record, f"at sample {self.samples[count]!r}, {PROBLEMS[problem]}")
         addresses = []
@@ -91,13 +97,12 @@ class SpillingPass:
     def _decoder(self, n_alts: int) -> Decoder:
         if n_alts not in self._decoders:
             position, options = self.request.position, self.request.options
-            assert self.haploid_samples is not None
             self._decoders = {1: self._decoders[1]} if 1 in self._decoders else {}
             self._decoders[n_alts] = Decoder(
                 position,
                 float(options.min_gq),
                 float(options.min_dp),
-                self.haploid_samples,
+                self.request.sex != FEMALE,
                 np.empty(len(position), np.int32),
                 np.empty((len(position), n_alts), np.float32),
             )
@@ -106,5 +111,5 @@ class SpillingPass:
     def _records(self) -> Iterator[Record]:
         raise NotImplementedError
 
-    def _decode(self, record: Record, sex_linked: bool, out: Decoder) -> tuple[int, int, bool]:
+    def _decode(self, record: Record, haploid: Array, out: Decoder) -> tuple[int, int, int]:
         raise NotImplementedError

@@ -104,16 +104,14 @@ class _TextPass(SpillingPass):
         for record, self._format, self._line in _text_records(self.path, lines):
             yield record
 
-    def _decode(self, record: Record, sex_linked: bool, out: Decoder) -> tuple[int, int, bool]:
+    def _decode(self, record: Record, haploid: Array, out: Decoder) -> tuple[int, int, int]:
         if self._format not in self._keys:
             self._keys[self._format] = self.format_keys(record, self._format.split(":"))
         line, offset = self._line
         end = len(line) - 1
         while line[end - 1] in b"\r\t" and end > offset:
             end -= 1
-        return decode_text(
-            np.frombuffer(line, np.uint8), offset, end, self._keys[self._format], sex_linked, out
-        )
+        return decode_text(np.frombuffer(line, np.uint8), offset, end, self._keys[self._format], haploid, out)
 
 
 def _indexed_lines(path: Path, index: Path, regions: Sequence[Region], genome: Genome) -> Iterator[bytes]:
@@ -178,11 +176,11 @@ class _BcfPass(SpillingPass):
         for self._record in _bcf_records(self.path):
             yield _bcf_record(self._record, self.request.needs_info)
 
-    def _decode(self, record: Record, sex_linked: bool, out: Decoder) -> tuple[int, int, bool]:
+    def _decode(self, record: Record, haploid: Array, out: Decoder) -> tuple[int, int, int]:
         gt, *others = self.format_keys(record, self._record.FORMAT)
         alleles = self._record.genotype.array() if gt >= 0 else np.empty((0, 1), np.int16)
         gq, dp, ds = (
             self._record.format(key).astype(np.float32) if place >= 0 else np.empty((0, 1), np.float32)
             for key, place in zip(("GQ", "DP", "DS"), others)
         )
-        return decode_arrays(alleles, gq, dp, ds, sex_linked, out)
+        return decode_arrays(alleles, gq, dp, ds, haploid, out)

@@ -31,7 +31,7 @@ class Decoder(NamedTuple):
     position: Array  # as in Request
     min_gq: float
     min_dp: float
-    haploid_samples: Array
+    may_be_male: Array
     sample: Array
     dosage: Array  # samples x ALT alleles
 
@@ -64,11 +64,9 @@ def _emit(dosage: Array, at: int, first: int, second: int, has_dosage: bool, pas
 
 
 @jit
-def _half_call_as_haploid(first: int, second: int) -> tuple[int, int]:
-    """On X and Y, `1/.` is how some callers write a male's one allele."""
-    if min(first, second) == MISSING and max(first, second) >= 0:
-        return max(first, second), ABSENT
-    return first, second
+def _has_one_allele(first: int, second: int) -> bool:
+    """A haploid call; or a half call such as `1/.`, which is how some callers write one."""
+    return min(first, second) < 0 <= max(first, second)
 
 
 @jit
@@ -131,23 +129,24 @@ def _number(text: Array, at: int, end: int) -> tuple[float, int]:
 
 @jit
 def decode_text(
-    text: Array, at: int, end: int, keys: tuple[int, int, int, int], sex_linked: bool, out: Decoder
-) -> tuple[int, int, bool]:
+    text: Array, at: int, end: int, keys: tuple[int, int, int, int], haploid: Array, out: Decoder
+) -> tuple[int, int, int]:
     """Decode text[at:end]. `keys` holds the places in FORMAT of GT, GQ, DP and DS, with -1 for unused.
 
-    Returns a problem code, the number of entries (or the sample at fault), and whether any call is haploid.
+    Unless `haploid` is empty, half calls are read as haploid, and their samples are marked in it.
+    Returns a problem code, the number of entries (or the sample at fault), and the calls with one allele.
     """
-    position, min_gq, min_dp, haploid_samples, sample, dosage = out
+    position, min_gq, min_dp, may_be_male, sample, dosage = out
     gt_key, gq_key, dp_key, ds_key = keys
     last_key, n_samples, n_alts = max(keys), len(position), dosage.shape[1]
     only_gt = last_key == 0 and gt_key == 0
-    count, i, any_haploid = 0, 0, False
+    count, i, n_single = 0, 0, 0
     while at <= end:
         if only_gt:
             while at + 8 <= end and (_word(text, at) == TWO_UNPHASED or _word(text, at) == TWO_PHASED):
                 at, i = at + 8, i + 2
         if i >= n_samples:
-            return BAD_COUNT, n_samples - 1, False
+            return BAD_COUNT, n_samples - 1, 0
         if position[i] < 0 or (only_gt and at + 4 <= end and _is_reference(text, at)):
             at, i = _next_tab(text, at, end) + 1, i + 1
             continue
@@ -161,9 +160,9 @@ def decode_text(
                 paired = at < end and (text[at] == SLASH or text[at] == BAR)
                 second, at = _allele(text, at + 1, end) if paired else (ABSENT, at)
                 if first == ABSENT or (paired and second == ABSENT):
-                    return BAD_CALL, i, False
+                    return BAD_CALL, i, 0
                 if at < end and (text[at] == SLASH or text[at] == BAR):
-                    return POLYPLOID, i, False
+                    return POLYPLOID, i, 0
             elif key == ds_key:
                 dosage[count, 0], at = _number(text, at, end)
                 n_values = 1
@@ -171,7 +170,7 @@ def decode_text(
                     dosage[count, n_values], at = _number(text, at + 1, end)
                     n_values += 1
                 if (n_values < n_alts and not np.isnan(dosage[count, 0])) or (at < end and text[at] == COMMA):
-                    return BAD_DOSAGE, i, False
+                    return BAD_DOSAGE, i, 0
             elif key in (gq_key, dp_key):
                 value, at = _number(text, at, end)
                 passes &= not value < (min_gq if key == gq_key else min_dp)
@@ -181,19 +180,19 @@ def decode_text(
             if at == end or text[at] == TAB:
                 break
             if text[at] != COLON:
-                return (BAD_CALL if key == gt_key else BAD_NUMBER), i, False
+                return (BAD_CALL if key == gt_key else BAD_NUMBER), i, 0
             at += 1
-        if sex_linked:
-            first, second = _half_call_as_haploid(first, second)
-            if second == ABSENT and first >= 0:
-                haploid_samples[position[i]] = any_haploid = True
+        if _has_one_allele(first, second):
+            n_single += 1
+            if len(haploid) and may_be_male[position[i]]:
+                first, second, haploid[position[i]] = max(first, second), ABSENT, True
         needed = _emit(dosage, count, first, second, ds_key >= 0, passes)
         if needed < 0:
-            return -needed, i, False
+            return -needed, i, 0
         sample[count] = position[i]
         count += needed
         at, i = _next_tab(text, at, end) + 1, i + 1
-    return (OK, count, any_haploid) if i == n_samples else (BAD_COUNT, min(i, n_samples - 1), False)
+    return (OK, count, n_single) if i == n_samples else (BAD_COUNT, min(i, n_samples - 1), 0)
 
 
 @jit
@@ -208,31 +207,31 @@ def _is_reference(text: Array, at: int) -> bool:
 
 @jit
 def decode_arrays(
-    alleles: Array, gq: Array, dp: Array, ds: Array, sex_linked: bool, out: Decoder
-) -> tuple[int, int, bool]:
+    alleles: Array, gq: Array, dp: Array, ds: Array, haploid: Array, out: Decoder
+) -> tuple[int, int, int]:
     """As `decode_text`, from cyvcf2's arrays. Unused ones are empty; `alleles` ends in a phase column."""
-    position, min_gq, min_dp, haploid_samples, sample, dosage = out
+    position, min_gq, min_dp, may_be_male, sample, dosage = out
     ploidy, only_gt = alleles.shape[1] - 1, not (len(gq) or len(dp) or len(ds))
     if len(ds) and ds.shape[1] != dosage.shape[1]:
-        return BAD_DOSAGE, 0, False
-    count, any_haploid = 0, False
+        return BAD_DOSAGE, 0, 0
+    count, n_single = 0, 0
     for i in range(len(position)):
         if (only_gt and ploidy == 2 and alleles[i, 0] == 0 and alleles[i, 1] == 0) or position[i] < 0:
             continue
         if ploidy > 2 and alleles[i, 2] != ABSENT:
-            return POLYPLOID, i, False
+            return POLYPLOID, i, 0
         first = max(int(alleles[i, 0]), MISSING) if ploidy > 0 else MISSING
         second = int(alleles[i, 1]) if ploidy > 1 else ABSENT
         passes = not ((len(gq) and 0 <= gq[i, 0] < min_gq) or (len(dp) and 0 <= dp[i, 0] < min_dp))
         if len(ds):
             dosage[count] = ds[i]
-        if sex_linked:
-            first, second = _half_call_as_haploid(first, second)
-            if second == ABSENT and first >= 0:
-                haploid_samples[position[i]] = any_haploid = True
+        if _has_one_allele(first, second):
+            n_single += 1
+            if len(haploid) and may_be_male[position[i]]:
+                first, second, haploid[position[i]] = max(first, second), ABSENT, True
         needed = _emit(dosage, count, first, second, len(ds) > 0, passes)
         if needed < 0:
-            return -needed, i, False
+            return -needed, i, 0
         sample[count] = position[i]
         count += needed
-    return OK, count, any_haploid
+    return OK, count, n_single

@@ -36,7 +36,8 @@ class AnnotatedGroups:
             raise DataError(
                 f"{origin}: {grammar.key} has no CANONICAL, MANE_SELECT or PICK field to choose by"
             )
-        known = [*grammar.fields, *info_keys(meta)]
+        self.declared = info_keys(meta)
+        known = [*grammar.fields, *self.declared]
         for field in sorted(masks.fields.difference(known)):
             raise DataError(f"{origin} has no annotation field {field!r}. {suggestion(field, known)}")
         self.origin, self.masks, self.canonical = origin, masks, canonical
@@ -68,7 +69,11 @@ class AnnotatedGroups:
     def _masks_of(self, consequence: Consequence, record: Record, allele: int, in_gene: bool) -> int:
         def field(name: str) -> str:
             place = self.grammar.fields.get(name)
-            return info_value(record, name, allele) if place is None else consequence.values[place]
+            return (
+                info_value(record, name, allele, self.declared[name])
+                if place is None
+                else consequence.values[place]
+            )
 
         if self.masks.fields or consequence.terms not in self._bits:
             self._bits[consequence.terms] = self.masks.bits(classify(consequence.terms)[1], field, in_gene)

@@ -53,13 +53,13 @@ def info_values(info: str, key: str) -> list[str]:
     return [part.partition(";")[0] for part in f";{info}".split(f";{key}=")[1:]]
 
 
-def info_value(record: Record, key: str, allele: int) -> str:
+def info_value(record: Record, key: str, allele: int, declaration: str) -> str:
     """One ALT allele's value of an INFO key; "1" for a flag that is set."""
     values = info_values(record.info, key)
     if not values:
         return "1" if f";{key};" in f";{record.info};" else ""
     values = values[0].split(",") if len(values) == 1 else values
-    if len(values) - len(record.alts) in (0, 1):  # a value for each ALT, perhaps after one for REF
+    if len(values) == len(record.alts) + ("Number=R" in declaration):  # one for each ALT, perhaps after REF's
         return values[allele - len(record.alts)]
     return ",".join(values)
 
@@ -83,6 +83,18 @@ def _minimal_alleles(ref: str, alt: str) -> set[str]:
             one, other = one[shared:][::-1], other[shared:][::-1]
         spellings.add(other[::step] or "-")
     return spellings
+
+
+def _own_spelling(present: set[str], ref: str, alt: str, schemes: list[set[str]]) -> set[str] | None:
+    """For a record that may have been split from others, and trimmed, after it was annotated."""
+    if len(ref) == len(alt):  # a substitution's spelling only gains the bases that were trimmed off
+        padded = {spelling for spelling in present if spelling.startswith(alt)}
+        own = next((present & own for own in schemes if present & own), padded)
+        return own if len(own) < 2 else None
+    if len(present) == 1:
+        return present
+    # Once trimmed, a 1-base deletion is spelled as the longest deletion of its old record was.
+    return (present & schemes[0] or None) if min(len(ref), len(alt)) > 1 else None
 
 
 class PipedGrammar:
@@ -140,7 +152,7 @@ class PipedGrammar:
             return entries
         wanted = self._spellings(present, ref, alts, allele)
         if wanted is None:
-            raise _ambiguous(record, f"its {self.key} alleles fit more than one ALT")
+            raise _ambiguous(record, f"its {self.key} entries cannot be told apart by allele")
         return [entry for entry in entries if entry[spelled].upper() in wanted]
 
     def _spellings(self, present: set[str], ref: str, alts: list[str], allele: int) -> set[str] | None:
@@ -156,8 +168,8 @@ class PipedGrammar:
             [{alt} for alt in alts],
             [{alt[1:] or "-"} for alt in alts],
         ]
-        if len(alts) == 1:  # entries for other alleles may be left over from splitting the record
-            return next((present & own for (own,) in schemes[:3] if present & own), set())
+        if len(alts) == 1:
+            return _own_spelling(present - {"*"}, ref, alts[0], [own for (own,) in schemes[:3]])
         scheme = max(schemes, key=lambda scheme: len(present.intersection(set().union(*scheme))))
         shared = sum(bool(present & scheme[allele] & other) for other in scheme) > 1
         return None if shared else scheme[allele]
@@ -208,8 +220,8 @@ class AnnovarGrammar:
 
 def _ambiguous(record: Record, cause: str) -> DataError:
     return DataError(
-        f"record {record.chrom}:{record.pos} has several ALT alleles and {cause}; "
-        "split such records (bcftools norm -m-) and annotate again"
+        f"record {record.chrom}:{record.pos} has or once had several ALT alleles, and {cause}; "
+        "split such records first (bcftools norm -m-) and then annotate"
     )
 
 

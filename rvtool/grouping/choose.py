@@ -14,6 +14,7 @@ from rvtool.grouping.annotated import AnnotatedGroups, from_sites
 from rvtool.grouping.intervals import IntervalGroups
 from rvtool.grouping.masks import Masks, parse_mask_tables, read_mask_definitions
 from rvtool.grouping.source import Grouping
+from rvtool.grouping.windows import Windows
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,11 @@ class GroupingOptions:
 
 
 def choose_grouping(
-    options: GroupingOptions, files: Sequence[GenotypeFile], genome: Genome
+    options: GroupingOptions, files: Sequence[GenotypeFile], genome: Genome, by_variant: bool
 ) -> tuple[list[Grouping], Masks]:
     """A grouping for each genotype file: the same one, unless the files carry their own annotations."""
+    if by_variant:
+        return [Windows(genome)] * len(files), Masks(["all"], {})
     definitions = read_mask_definitions(options.mask_def) if options.mask_def else {}
     definitions |= parse_mask_tables(options.masks)
     by_consequence = not (options.list_file or options.genes)

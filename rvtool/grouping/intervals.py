@@ -71,7 +71,7 @@ def _read_intervals(path: Path) -> Iterator[Interval]:
         yield from _read_gff(path)
         return
     layout = None
-    for number, fields in rows(path):
+    for number, fields in rows(path, tabs_only=True):
         if fields[0] in ("track", "browser"):
             continue
         layout = layout or next((parse for parse in (_ranges, _bed, _ref_flat) if parse(fields)), None)
@@ -88,7 +88,7 @@ def _zero_based(gene: str, chrom: str, start: str, end: str) -> list[Interval]:
 
 
 def _bed(fields: list[str]) -> list[Interval]:
-    named = len(fields) > 3 and fields[3] != "."
+    named = len(fields) > 3 and fields[3] not in (".", "")
     if len(fields) < 3 or _ref_flat(fields):
         return []
     return _zero_based(fields[3] if named else "{}:{}-{}".format(*fields), *fields[:3])
@@ -96,7 +96,9 @@ def _bed(fields: list[str]) -> list[Interval]:
 
 def _ref_flat(fields: list[str]) -> list[Interval]:
     """The transcript's span, introns included, as rvtests takes it."""
-    return _zero_based(fields[0], fields[2], *fields[4:6]) if len(fields) > 5 and fields[3] in "+-" else []
+    return (
+        _zero_based(fields[0], fields[2], *fields[4:6]) if len(fields) > 5 and fields[3] in ("+", "-") else []
+    )
 
 
 def _ranges(fields: list[str]) -> list[Interval]:
@@ -109,7 +111,7 @@ def _ranges(fields: list[str]) -> list[Interval]:
 def _read_gff(path: Path) -> Iterator[Interval]:
     """The gene features; or, in a GTF that has none, the span of each gene's other features."""
     spans: dict[tuple[str, str, str], Region] = {}
-    has_genes = False
+    genes: dict[str, list[tuple[str, Region]]] = {}
     for number, line in lines(path):
         if line.startswith("##FASTA"):
             break
@@ -119,7 +121,7 @@ def _read_gff(path: Path) -> Iterator[Interval]:
         if not match or int(match[3]) > int(match[4]):
             raise bad_line(path, number, "nine tab-separated GTF or GFF3 fields, with start <= end", line)
         is_gene = match[2].lower() in ("gene", "ncrna_gene", "pseudogene")
-        if has_genes and not is_gene:
+        if genes and not is_gene:
             continue
         attributes = dict(_ATTRIBUTE.findall(match[5].strip()))
         name = next((unquote(attributes[key]) for key in _NAME_KEYS if attributes.get(key)), "")
@@ -127,11 +129,13 @@ def _read_gff(path: Path) -> Iterator[Interval]:
         if is_gene:
             if not name or not name.isprintable():
                 raise bad_line(path, number, "a gene_name, Name, gene_id or ID attribute", match[5])
-            has_genes = True
-            yield name, region
+            genes.setdefault(name, []).append((attributes.get("gene_id") or attributes.get("ID", ""), region))
         elif attributes.get("gene_id") and name.isprintable():
             key = (name, region.chrom, attributes.get("transcript_id", ""))
             known = spans.get(key, region)
             spans[key] = Region(region.chrom, min(known.start, region.start), max(known.end, region.end))
-    if not has_genes:
+    for name, features in genes.items():
+        shared = len({gene_id for gene_id, _ in features}) > 1  # such as the hundreds of Y_RNA genes
+        yield from ((f"{name}_{gene_id}" if shared else name, region) for gene_id, region in features)
+    if not genes:
         yield from ((name, region) for (name, _, _), region in spans.items())

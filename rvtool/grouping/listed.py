@@ -26,6 +26,20 @@ def variant_key(chrom: str, pos: int, ref: str, alt: str) -> str:
     return f"{chrom}:{pos}:{ref.upper()}:{alt.upper()}"
 
 
+def spelled_place(name: str) -> tuple[str, int] | None:
+    """The chromosome and position in a variant's name, if it has them."""
+    match = _SPELLED.fullmatch(name) if len(name) < 5000 else None
+    return (match[1], int(match[2])) if match else None
+
+
+def _names_allele(spelled: re.Match[str], record: Record, alt: str) -> bool:
+    """Whether an ID of this record means this ALT. Splitting a record copies its IDs to every part."""
+    if len(record.alts) == 1 and ";" not in record.id and int(spelled[2]) != record.pos:
+        return True  # an ID from another build, whose alleles may be on the other strand
+    own, named = variant_key("", 0, record.ref, alt), variant_key("", 0, spelled[3], spelled[4])
+    return own.split(":")[2:] == named.split(":")[2:]
+
+
 class ListedGroups:
     needs_info = False
 
@@ -69,10 +83,9 @@ class ListedGroups:
             for name in {record.id, *record.id.split(";")}:
                 by_id = [name] if name in self.members else self.spellings.get(name.lower(), [])
                 spelled = _SPELLED.fullmatch(name) if by_id and name not in names else None
-                alleles = (spelled[3].upper(), spelled[4].upper()) if spelled else None
-                if alleles == (alt.upper(), ref.upper()):
+                if spelled and (spelled[3].upper(), spelled[4].upper()) == (alt.upper(), ref.upper()):
                     swapped += by_id
-                elif not alleles or len(record.alts) == 1 or alleles[1] == alt.upper():
+                elif not spelled or _names_allele(spelled, record, alt):
                     names += [name for name in by_id if name not in names]
         # Exchanging an indel's alleles names another variant, so only SNVs match that way round.
         if not names and not swapped and len(ref) == len(alt) == 1:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from rvtool.arrays import Array
-from rvtool.report.tables import as_text, read_rows
+from rvtool.report.tables import as_text, read_columns
 
 log = logging.getLogger(__name__)
 
@@ -46,17 +46,33 @@ class Points:
 
 
 def read_points(path: Path) -> Points:
-    wanted = ("gene", "mask", "max_maf", "trait", "chrom", "start", "neg_log10_p")
-    rows = [(*(as_text(row[name]) for name in wanted), row.get("p_mid", row["p"])) for row in read_rows(path)]
-    name, mask, bound, trait, chrom, start, neg_log10_p, mid_p = zip(*rows)
-    parts = [mask] + [part for part in ([f"MAF ≤ {value}" for value in bound], trait) if len(set(part)) > 1]
+    wanted = (
+        "gene",
+        "variant",
+        "mask",
+        "max_maf",
+        "trait",
+        "chrom",
+        "start",
+        "pos",
+        "neg_log10_p",
+        "p",
+        "p_mid",
+    )
+    columns = read_columns(path, wanted)
+    if "variant" in columns:
+        series = np.full(len(columns["p"]), "variants")
+    else:
+        others = ([f"MAF ≤ {value}" for value in columns["max_maf"]], columns["trait"])
+        parts = [columns["mask"], *(part for part in others if len(set(part)) > 1)]
+        series = np.array([", ".join(map(as_text, labels)) for labels in zip(*parts)])
     return Points(
-        np.array(name),
-        np.array([", ".join(labels) for labels in zip(*parts)]),
-        np.array([names.partition(",")[0] for names in chrom]),
-        np.array(start, dtype=float),
-        np.array(neg_log10_p, dtype=float),
-        np.array(mid_p, dtype=float),
+        np.array([as_text(name) for name in columns.get("gene") or columns["variant"]], object),
+        series,
+        np.array([as_text(names).partition(",")[0] for names in columns["chrom"]]),
+        np.array(columns.get("start") or columns["pos"], dtype=float),
+        np.array(columns["neg_log10_p"], dtype=float),
+        np.array(columns.get("p_mid") or columns["p"], dtype=float),
     )
 
 

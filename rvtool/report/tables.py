@@ -1,11 +1,16 @@
 """The tab-separated tables: their columns, and how a cell is written and read back."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable
+from operator import itemgetter
 from pathlib import Path
 
 RESULT_COLUMNS = (
     *("gene", "mask", "max_maf", "trait", "chrom", "start", "end", "n", "n_variants", "mac", "n_carriers"),
     *("p", "neg_log10_p", "p_method", "p_log10_se"),
+)
+VARIANT_COLUMNS = (
+    *("variant", "chrom", "pos", "ref", "alt", "effect_allele", "n", "maf", "mac"),
+    *RESULT_COLUMNS[-4:],
 )
 SKIPPED_COLUMNS = ("gene", "mask", "max_maf", "trait", "reason")
 DROPPED_COLUMNS = ("variant", "gene", "trait", "reason")
@@ -39,7 +44,11 @@ def as_text(written: str) -> str:
     return written.removeprefix("'")
 
 
-def read_rows(path: Path) -> Iterator[dict[str, str]]:
+def read_columns(path: Path, wanted: Collection[str]) -> dict[str, list[str]]:
+    """Those of the wanted columns that the table has."""
     with path.open(encoding="utf-8") as file:
         names = file.readline().rstrip("\n").split("\t")
-        yield from (dict(zip(names, row.rstrip("\n").split("\t"))) for row in file)
+        places = [place for place, name in enumerate(names) if name in wanted]
+        pick = itemgetter(*places)
+        rows = [pick(row.rstrip("\n").split("\t", places[-1] + 1)) for row in file]
+    return {names[place]: [row[index] for row in rows] for index, place in enumerate(places)}

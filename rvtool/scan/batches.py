@@ -42,7 +42,7 @@ def make_batches(genes: Sequence[Gene]) -> list[list[Gene]]:
 def run_batches(job: Job, batches: list[list[Gene]], work: Path, jobs: int, quiet: bool) -> None:
     """Start in this process, and hand the rest to a pool once it is clear that there is enough left."""
     pending = list(range(len(batches)))[::-1]
-    with Progress(sum(map(len, batches)), sum(map(work_of, batches)), quiet) as progress:
+    with Progress(sum(map(len, batches)), sum(map(work_of, batches)), quiet, job.unit) as progress:
 
         def finish(index: int, outcome: Outcome) -> None:
             partial = work / f"batch{index}.partial"

@@ -4,6 +4,8 @@ import logging
 import re
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -23,9 +25,22 @@ class Genotypes:
     files: list[GenotypeFile]
     genome: Genome
 
-    @property
+    @cached_property
     def samples(self) -> list[str]:
-        return self.files[0].samples
+        """Everyone in any of the files."""
+        first, *others = (file.samples for file in self.files)
+        return first if all(own == first for own in others) else list(dict.fromkeys(chain(first, *others)))
+
+    @property
+    def sex(self) -> Array:
+        """Each sample's sex, from any file that states it."""
+        sex = np.zeros(len(self.samples), np.int8)
+        place = dict(zip(self.samples, range(len(sex)))) if len(self.files) > 1 else None
+        for file in self.files:
+            if file.sex is not None:
+                own = [place[name] for name in file.samples] if place else slice(None)
+                sex[own] = np.where(file.sex, file.sex, sex[own])
+        return sex
 
     def positions(self, analysed: Array) -> list[Array]:
         """For each file, its samples' places among `analysed` (indices into `samples`), or -1."""
@@ -40,22 +55,25 @@ class Genotypes:
             positions.append(np.array([place.pop(name, -1) for name in file.samples], np.int32))
             if absent := [name for name, at in place.items() if at >= 0]:
                 raise DataError(
-                    f"{file.path} lacks {len(absent)} of the samples in {self.files[0].path} ({examples(absent)}). "
+                    f"{file.path} lacks {len(absent)} of the samples in the other files ({examples(absent)}). "
                     "Analyse it on its own, or leave those samples out with --remove"
                 )
         return positions
 
 
-def open_genotypes(options: GenotypeOptions) -> Genotypes:
+def open_genotypes(options: GenotypeOptions, joined_ids: bool) -> Genotypes:
     files: list[GenotypeFile] = [VcfFile(path) for path in options.vcf]
-    files += [PlinkFile(prefix, (".bed", ".bim", ".fam")) for prefix in options.bfile]
-    files += [PlinkFile(prefix, (".pgen", ".pvar", ".psam")) for prefix in options.pfile]
+    files += [PlinkFile(prefix, (".bed", ".bim", ".fam"), joined_ids) for prefix in options.bfile]
+    files += [PlinkFile(prefix, (".pgen", ".pvar", ".psam"), joined_ids) for prefix in options.pfile]
     for file in files:
         if not file.samples:
             raise DataError(f"{file.path} has no samples. A file of sites alone goes in --annotations")
         if len(set(file.samples)) < len(file.samples):
             repeated = (name for name, count in Counter(file.samples).items() if count > 1)
-            raise DataError(f"{file.paths[-1]} has duplicate sample IDs: {examples(repeated)}")
+            advice = (
+                "" if options.vcf or joined_ids else ". If their families differ, give --id-column FID_IID"
+            )
+            raise DataError(f"{file.paths[-1]} has duplicate sample IDs: {examples(repeated)}{advice}")
         log.info(f"{file.path}: {len(file.samples)} samples")
     return Genotypes(files, Genome(options.build or _infer_build(files)))
 

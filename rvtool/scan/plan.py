@@ -10,9 +10,10 @@ import numpy as np
 
 from rvtool.arrays import Array
 from rvtool.errors import DataError, examples, suggestion
-from rvtool.genotypes.genome import DIPLOID, MALE, UNKNOWN, X_LINKED, Region, genome_order, looks_human
+from rvtool.genotypes.genome import DIPLOID, MALE, X_LINKED, Region, copies, genome_order, looks_human
 from rvtool.genotypes.reader import CallOptions, Request, Store
 from rvtool.grouping.choose import choose_grouping
+from rvtool.grouping.listed import spelled_place, variant_key
 from rvtool.grouping.masks import Masks
 from rvtool.grouping.set_files import read_gene_sets
 from rvtool.grouping.source import Grouping, Member
@@ -37,14 +38,20 @@ class Plan:
     masks: Masks
     empty_masks: set[str]  # those with no label that any variant has
     stores: list[Store]
-    sex: Array  # of the analysed samples
+    copies: Array  # by ploidy kind and analysed sample
     dropped: list[tuple[str, str, str]]  # variant, gene, reason
 
 
 def make_plan(
-    settings: Settings, genotypes: Genotypes, analysed: Array, sex: Array | None, work: Path, jobs: int
+    settings: Settings,
+    genotypes: Genotypes,
+    analysed: Array,
+    sex: Array,
+    work: Path,
+    jobs: int,
+    by_variant: bool,
 ) -> Plan:
-    groupings, masks = choose_grouping(settings.grouping, genotypes.files, genotypes.genome)
+    groupings, masks = choose_grouping(settings.grouping, genotypes.files, genotypes.genome, by_variant)
     grouping, options, genome = groupings[0], settings.genotypes, genotypes.genome
     strictness = {"strict": settings.grouping.strict_labels, "asked_for": bool(settings.grouping.mask)}
     if not grouping.needs_info:  # the labels are all known, so a typo need not wait for the genotypes
@@ -56,14 +63,14 @@ def make_plan(
         frozenset(settings.filters.gene),
         read_gene_sets(settings.grouping.gene_sets) if settings.grouping.gene_sets else None,
         options.any_filter,
-        sexes_known=sex is not None and bool((sex == MALE).any()),
+        sexes_known=bool((sex == MALE).any()),
         decode=not settings.run.dry_run,
     )
     tasks: list[tuple[object, ...]] = []
     calls = CallOptions(options.dosage, options.min_gq, options.min_dp)
     for number, (file, position) in enumerate(zip(genotypes.files, genotypes.positions(analysed))):
         request = Request(
-            position, calls, genome, scope.regions, grouping.needs_info, work / f"calls{number}"
+            position, sex, calls, genome, scope.regions, grouping.needs_info, work / f"calls{number}"
         )
         for source in file.passes(request, -(-jobs // len(genotypes.files))):
             tasks.append((source, len(tasks), groupings[number], scope))
@@ -78,18 +85,24 @@ def make_plan(
         empty_masks = masks.check_labels(found.seen.labels.union(grouping.labels), **strictness)
 
     _report_matches(found, grouping, scope)
+    for variant, gene in grouping.unmatched(found.seen):
+        if not scope.regions or (
+            (place := spelled_place(variant)) and scope.covers(genome.chrom(place[0]), place[1])
+        ):
+            for member in scope.narrow([Member(gene, 0)]):
+                found.genes.setdefault(member.gene, [])
+                found.dropped.append((variant, member.gene, "not in the genotypes"))
     genes = sorted((_gene(name, found) for name in _requested(found, grouping, scope)), key=_gene_order)
     _refuse_split_genes(genes)
-    if not scope.regions:
-        for variant, gene in grouping.unmatched(found.seen):
-            found.dropped += [
-                (variant, m.gene, "not in the genotypes") for m in scope.narrow([Member(gene, 0)])
-            ]
-    sex = np.full(len(analysed), UNKNOWN, np.int8) if sex is None else sex.copy()
-    for haploid in found.haploid_samples:
-        sex[haploid] = MALE
-    _report_genes(genes, masks, sex, genome.build)
-    return Plan(genes, masks, empty_masks, found.stores, sex, found.dropped)
+    haploid = (
+        np.any([part.get(chrom, np.zeros(len(sex), bool)) for part in found.haploid_samples], axis=0)
+        for chrom in "XY"
+    )
+    ploidy = copies(sex, *haploid)
+    if not by_variant:
+        _report_genes(genes, masks)
+    _report_x(genes, int((ploidy[X_LINKED] == 1).sum()), genome.build)
+    return Plan(genes, masks, empty_masks, found.stores, ploidy, found.dropped)
 
 
 def _report_matches(found: Survey, grouping: Grouping, scope: Scope) -> None:
@@ -135,7 +148,7 @@ def _gene(name: str, found: Survey) -> Gene:
     merged: dict[tuple[object, ...], tuple[Variant, Member]] = {}
     for variant, member in found.genes.get(name, ()):
         # Without a position, or with a symbolic allele, only the ID tells two variants apart.
-        key = variant[:4] if variant.pos and variant.alt[:1] != "<" else variant[:5]
+        key = variant_key(*variant[:4]), "" if variant.pos and variant.alt[:1] != "<" else variant.id
         first, earlier = merged.setdefault(key, (variant, member))
         if first is not variant:
             found.dropped.append((variant.name, name, "duplicate record"))
@@ -167,19 +180,22 @@ def _gene_order(gene: Gene) -> tuple[object, ...]:
     return genome_order(gene.variants[0].chrom), gene.variants[0].pos, gene.name
 
 
-def _report_genes(genes: list[Gene], masks: Masks, sex: Array, build: str | None) -> None:
+def _report_genes(genes: list[Gene], masks: Masks) -> None:
     tallies = [Counter(member.masks for member in gene.members) for gene in genes]
     log.info(f"{len(genes)} genes, {sum(map(bool, tallies))} of them with variants to test")
     for bit, name in enumerate(masks.names):
         sizes = [sum(count for bits, count in tally.items() if bits >> bit & 1) for tally in tallies]
         log.info(f"  mask {name}: {sum(sizes)} variants in {sum(map(bool, sizes))} genes, before the filters")
+
+
+def _report_x(genes: list[Gene], n_males: int, build: str | None) -> None:
     on_x = Counter(v.ploidy_kind for gene in genes for v in gene.variants if v.chrom == "X")
     if on_x[X_LINKED]:
         log.info(
-            f"chrX ({build or 'build not needed'}): {(sex == MALE).sum()} males are coded 0/2 and counted once "
+            f"chrX ({build or 'build not needed'}): {n_males} males are coded 0/2 and counted once "
             f"at {on_x[X_LINKED]} variants; {on_x[DIPLOID]} variants are diploid in everyone"
         )
-    elif on_x and not (sex == MALE).any():
+    elif on_x and not n_males:
         log.warning(
             "no sample is known to be male, so chrX is counted as diploid; --sex-name gives the sexes"
         )

@@ -12,8 +12,8 @@ LINE_SECONDS = 30.0
 
 
 class Progress:
-    def __init__(self, n_genes: int, work: int, quiet: bool) -> None:
-        self.n_genes, self.work = n_genes, work
+    def __init__(self, n_genes: int, work: int, quiet: bool, unit: str) -> None:
+        self.n_genes, self.work, self.unit = n_genes, work, unit
         self.genes_done = self.work_done = 0
         self.started = self.last_line = time.monotonic()
         self.bar: Any = None
@@ -22,7 +22,7 @@ class Progress:
 
             layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left"
             self.bar = tqdm(
-                total=work, desc=f"0/{n_genes} genes", bar_format=layout, smoothing=0.1, leave=False
+                total=work, desc=f"0/{n_genes} {unit}", bar_format=layout, smoothing=0.1, leave=False
             )
 
     def __enter__(self) -> Self:
@@ -37,9 +37,9 @@ class Progress:
         self.work_done += work
         now = time.monotonic()
         if self.bar is not None:
-            self.bar.set_description_str(f"{self.genes_done}/{self.n_genes} genes", refresh=False)
+            self.bar.set_description_str(f"{self.genes_done}/{self.n_genes} {self.unit}", refresh=False)
             self.bar.update(work)
         elif now - self.last_line >= LINE_SECONDS:
             self.last_line = now
             left = timedelta(seconds=round((now - self.started) * (self.work / self.work_done - 1)))
-            log.info(f"{self.genes_done} of {self.n_genes} genes done, about {left} left")
+            log.info(f"{self.genes_done} of {self.n_genes} {self.unit} done, about {left} left")

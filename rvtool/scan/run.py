@@ -17,16 +17,17 @@ from threadpoolctl import threadpool_limits
 from rvtool import __version__
 from rvtool.arrays import Array
 from rvtool.cohort.samples import Study, load_cohort
+from rvtool.cohort.table import JOINED_ID
 from rvtool.errors import DataError
-from rvtool.genotypes.genome import copies
 from rvtool.genotypes.prepare import Ploidy
 from rvtool.report.summary import summarise
-from rvtool.report.tables import DROPPED_COLUMNS, RESULT_COLUMNS, SKIPPED_COLUMNS, line
+from rvtool.report.tables import DROPPED_COLUMNS, RESULT_COLUMNS, SKIPPED_COLUMNS, VARIANT_COLUMNS, line
 from rvtool.scan.batches import make_batches, outcomes, run_batches
 from rvtool.scan.inputs import Genotypes, open_genotypes
 from rvtool.scan.plan import Plan, make_plan
 from rvtool.scan.pool import available_cpus
 from rvtool.scan.settings import Engine, Method, Settings
+from rvtool.scan.variant_worker import VariantJob
 from rvtool.scan.worker import FAILED, Analysis, Job
 from rvtool.scan.workspace import Workspace, open_workspace
 
@@ -41,7 +42,7 @@ def run_scan(method: Method, settings: Settings) -> None:
         seconds: dict[str, float] = {}
         jobs = settings.run.jobs or available_cpus()
         with _timed(seconds, "samples"), _no_garbage_collection():
-            genotypes = open_genotypes(settings.genotypes)
+            genotypes = open_genotypes(settings.genotypes, settings.cohort.id_column == JOINED_ID)
             cohort = load_cohort(settings.cohort, genotypes.samples, method.trait_kinds)
             groups = [cohort.traits] if method.joint else [[trait] for trait in cohort.traits]
             studies = [cohort.study(traits) for traits in groups]
@@ -49,17 +50,23 @@ def run_scan(method: Method, settings: Settings) -> None:
             engines = [_fit(method, study) for study in studies]
         with _timed(seconds, "variants"), _no_garbage_collection():
             analysed = np.flatnonzero(np.bincount(np.concatenate([study.samples for study in studies])))
-            sex = cohort.sex if cohort.sex is not None else genotypes.files[0].sex
+            sex = genotypes.sex if cohort.sex is None else cohort.sex
             plan = make_plan(
-                settings, genotypes, analysed, None if sex is None else sex[analysed], space.work, jobs
+                settings,
+                genotypes,
+                analysed,
+                sex[analysed],
+                space.work,
+                jobs,
+                method.by_variant,
             )
         if settings.run.dry_run:
             log.info("dry run: nothing was tested")
             return
         with _timed(seconds, "tests"):
-            job = Job(
+            job = (VariantJob if method.by_variant else Job)(
                 plan.stores,
-                [_analysis(study, engine, analysed, plan.sex) for study, engine in zip(studies, engines)],
+                [_analysis(study, engine, analysed, plan.copies) for study, engine in zip(studies, engines)],
                 plan.masks,
                 plan.empty_masks,
                 settings.filters,
@@ -70,7 +77,8 @@ def run_scan(method: Method, settings: Settings) -> None:
             batches = make_batches(plan.genes)
             run_batches(job, batches, space.work, jobs, settings.run.quiet)
         with _timed(seconds, "report"):
-            counts = _write_tables(space, plan, engines[0].columns, len(batches))
+            shared_columns = VARIANT_COLUMNS if method.by_variant else RESULT_COLUMNS
+            counts = _write_tables(space, plan, (*shared_columns, *engines[0].columns), len(batches))
             if settings.run.write_samples:
                 _write_samples(space, genotypes, studies)
             summary = summarise(space.draft, plots=not settings.run.no_plots)
@@ -85,7 +93,8 @@ def run_scan(method: Method, settings: Settings) -> None:
         if not settings.run.no_plots:
             log.info(f"plots: {space.final('qq.png')}, {space.final('manhattan.png')}")
         if failed := sum(count for name, count in counts.items() if name.startswith(f"skipped: {FAILED}")):
-            raise DataError(f"{failed} tests failed; {space.final('skipped.tsv')} has the reasons")
+            reasons = space.final("dropped.tsv" if method.by_variant else "skipped.tsv")
+            raise DataError(f"{failed} tests failed; {reasons} has the reasons")
 
 
 @contextmanager
@@ -118,19 +127,24 @@ def _fit(method: Method, study: Study) -> Engine:
     return engine
 
 
-def _analysis(study: Study, engine: Engine, analysed: Array, sex: Array) -> Analysis:
+def _analysis(study: Study, engine: Engine, analysed: Array, copies: Array) -> Analysis:
     own = np.searchsorted(analysed, study.samples)
     position = np.full(len(analysed), -1, np.int32)
     position[own] = np.arange(len(own))
     return Analysis(
-        study.name, engine, position if len(own) < len(analysed) else None, Ploidy.of(copies(sex[own]))
+        study.name,
+        engine,
+        position if len(own) < len(analysed) else None,
+        Ploidy.of(copies.take(own, axis=1)),
     )
 
 
-def _write_tables(space: Workspace, plan: Plan, own_columns: Sequence[str], n_batches: int) -> dict[str, int]:
+def _write_tables(
+    space: Workspace, plan: Plan, result_columns: Sequence[str], n_batches: int
+) -> dict[str, int]:
     """Join the batches' rows, and log and return their counts."""
     layouts = {
-        "results": ("tsv", (*RESULT_COLUMNS, *own_columns)),
+        "results": ("tsv", result_columns),
         "skipped": ("skipped.tsv", SKIPPED_COLUMNS),
         "dropped": ("dropped.tsv", DROPPED_COLUMNS),
     }

@@ -38,6 +38,7 @@ class Method:
     fit: Callable[[Study], Engine]
     weights: tuple[float, float] | None  # the default Beta weights; None if the method takes none
     options: Mapping[str, Any] = field(default_factory=dict)  # the command's own, for the record
+    by_variant: bool = False  # the engine then also has `test_variants`
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ class Survey:
     first_records: list[Record] = field(default_factory=list)
     contigs: set[str] = field(default_factory=set)
     stores: list[Store] = field(default_factory=list)
-    haploid_samples: list[Array] = field(default_factory=list)
+    haploid_samples: list[dict[str, Array]] = field(default_factory=list)
 
     def update(self, other: "Survey") -> None:
         for gene, variants in other.genes.items():
@@ -106,6 +106,5 @@ def survey(source: Pass, store: int, grouping: Grouping, scope: Scope) -> Survey
                     found.dropped.append((variant.name, member.gene, "FILTER is not PASS"))
     seen.counts["alleles"] = n_alleles
     found.stores.append(source.store())
-    if source.haploid_samples is not None:
-        found.haploid_samples.append(source.haploid_samples)
+    found.haploid_samples.append(source.haploid_samples)
     return found

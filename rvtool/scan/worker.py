@@ -21,6 +21,7 @@ from rvtool.scan.settings import Engine, Filters
 from rvtool.stats.block import Block
 
 FAILED = "failed: "
+TEST_FAILURES = (ArithmeticError, ValueError, LookupError, MemoryError)
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Job:
     default_weights: tuple[float, float] | None
     hard_calls: bool
     seed: int
+    unit = "genes"
 
     def test_genes(self, genes: Sequence[Gene]) -> Outcome:
         outcome = Outcome()
@@ -161,7 +163,7 @@ class Job:
             result = analysis.engine.test(named, seed=seed)
         except Untestable as reason:
             return str(reason)
-        except (ArithmeticError, ValueError, LookupError, MemoryError) as error:
+        except TEST_FAILURES as error:
             return f"{FAILED}{type(error).__name__}: {error}"
         if not result.p.log <= 0:
             return f"{FAILED}the p-value is not a number"

@@ -80,6 +80,21 @@ class Block:
         sample, _, dosage = self.called().entries()
         return np.bincount(sample, dosage)[self.carriers]
 
+    def collapsed(self) -> "Block":
+        """One variant: the weighted burden."""
+        sample, variant, dosage = self.entries()
+        burden = np.bincount(sample, dosage * self.weight[variant], self.n_samples)
+        sample = np.append(self.carriers, np.setdiff1d(sample, self.carriers)).astype(np.int32)
+        spans = {
+            "start": 0,
+            "split": len(self.carriers),
+            "end": len(sample),
+            "weight": 1.0,
+            "mac": self.mac.sum(),
+        }
+        one: dict[str, Any] = {name: np.array([value]) for name, value in spans.items()}
+        return replace(self.select(np.zeros(1, int)), sample=sample, dosage=burden[sample], **one)
+
     def check(self, n_samples: int, limit: int = MAX_VARIANTS) -> None:
         """Refuse a block that a null model of `n_samples` cannot test."""
         if self.n_samples != n_samples:
@@ -92,6 +107,13 @@ class Block:
     def project(self, table: Array, sample_weight: Array | None = None) -> Array:
         """G' diag(sample_weight) table, for a C-ordered table with a row per sample."""
         weight = np.empty(0) if sample_weight is None else sample_weight
+        cells = self.n_samples * self.n_variants
+        if (
+            not len(weight)
+            and DENSE_SHARE * cells < (self.end - self.start).sum()
+            and 8 * self.n_samples < cells <= DENSE_CELLS
+        ):
+            return _densify(self.sample, self.dosage, self.start, self.end, 0, self.n_samples) @ table
         return _project(self.sample, self.dosage, self.start, self.end, weight, table)
 
     def gram(self, sample_weight: Array | None = None) -> Array:

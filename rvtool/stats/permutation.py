@@ -13,6 +13,7 @@ from rvtool.stats.score_model import Moments, ScoreModel, choose_exact, two_side
 from rvtool.stats.shuffle import Shuffle, neighbour_order
 from rvtool.stats.strata import Stratum, find_strata
 
+SPREAD_TOLERANCE = 0.15  # carriers whose log variance is further than this from the cohort's are resampled
 TILTS = np.geomspace(0.005, 12, 28)
 
 
@@ -170,7 +171,8 @@ class PermutationNull:
         return self.statistic(self.model.coordinates(sums, rest), self.minor), None
 
 
-def _exact_variants(pool: ResidualPool, block: Block, depth: float, top: float, whole: bool) -> Array:
+def normal_error(pool: ResidualPool, block: Block, depth: float, top: float) -> Array:
+    """For each variant, about how far log p would be off if its scores were taken as normal."""
     sample, variant, dosage = block.called().entries()
     n_strata = len(pool.strata)
     peak = block.peak_dosage()
@@ -188,7 +190,11 @@ def _exact_variants(pool: ResidualPool, block: Block, depth: float, top: float, 
         )
         for part in (0, 1)
     )
-    error = two_sided_error(np.asarray(even), np.asarray(odd))
+    return two_sided_error(np.asarray(even), np.asarray(odd))
+
+
+def _exact_variants(pool: ResidualPool, block: Block, depth: float, top: float, whole: bool) -> Array:
+    error = normal_error(pool, block, depth, top)
     if whole:
         # Standardised variants take turns at being the extreme one, unless a test goes by their variance.
         error = np.expm1(error.clip(max=20)) * np.maximum(1 / block.n_variants, block.mac / block.mac.max())

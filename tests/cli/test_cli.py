@@ -89,9 +89,7 @@ def test_a_config_file_gives_any_option_and_the_command_line_wins(project):
 def test_the_shipped_configs_run(config, cohort, tmp_path):
     command = config.stem.removesuffix("-paper").replace("exome", "multiskat")
     trait = {"kbac": "case", "pomskat": "grade"}.get(command, "y1,y2")
-    options = (
-        f"--pfile {cohort} --pheno {cohort}.pheno.tsv --pheno-name {trait} --gene GENE1,GENE2 --no-plots"
-    )
+    options = f"--pfile {cohort} --pheno {cohort}.pheno.tsv --pheno-name {trait} --region 1 --no-plots"
     assert Run(f"{command} --config {config} {options}", tmp_path / "out").rows
 
 

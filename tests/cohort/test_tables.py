@@ -27,6 +27,7 @@ SAVED = {
     "tabs in the header only": lambda text: text.replace("\t", " ").replace(" ", "\t", 5),
     "rows reversed": lambda text: "\n".join(text.splitlines()[:1] + text.splitlines()[:0:-1]),
     "ID last": lambda text: "".join("\t".join(line.split("\t")[:0:-1]) + "\n" for line in text.splitlines()),
+    "R row names": lambda text: text.replace("\ns", "\nrow\ts"),
     "typeset minus": lambda text: text.replace("-", "\N{MINUS SIGN}"),
 }
 
@@ -237,3 +238,21 @@ def test_several_traits_are_each_tested_on_their_own_samples(project):
     together = project.run(command="kbac", trait="status,other").rows
     assert sorted(together, key=lambda row: row["trait"] == "other") == alone
     assert [(row["n"], row["mac"]) for row in together[:2]] == [("200", "5"), ("198", "4")]
+
+
+def test_a_mistyped_id_column_or_sample_is_not_passed_over(project):
+    assert project.run("--genes genes.bed --id-column fdi").refuses("no column 'fdi'")
+    assert project.run(f"--genes genes.bed --remove {write('drop', 's0', 'S1')}").refuses("'S1' for 's1'")
+
+
+def test_a_missing_code_is_no_level_and_a_censored_number_no_label(project):
+    project.pheno(site=[1, 2, 3, -99] * 50, low=["<0.5"] * 120 + list(np.arange(80) / 7))
+    assert project.run("--genes genes.bed --categorical site").rows[0]["n"] == "150"
+    assert project.run("--genes genes.bed --covar-name low").refuses("'<0.5' is not a number")
+
+
+def test_a_column_of_the_covariate_file_is_no_trait_by_default(project):
+    project.pheno("covar.tsv", y=None, z=None, status=None)
+    project.pheno(z=None, status=None)
+    (analysis,) = project.run("--genes genes.bed --covar covar.tsv", trait=None).record["analyses"]
+    assert (analysis["trait"], analysis["covariates"]) == ("y", ["age"])

@@ -6,7 +6,7 @@ from pathlib import Path
 import pysam
 import pytest
 
-from tests.files import N, record, write
+from tests.files import N, record, vcf_lines, write
 
 MALES = dict.fromkeys(range(100), "0")
 
@@ -187,3 +187,49 @@ def test_regions_give_the_same_rows_with_and_without_an_index(project):
     os.utime("g.vcf.gz.tbi", (0, 0))
     assert project.run(options, genotypes="--vcf g.vcf.gz").text == expected
     assert set(Path().iterdir()) == before
+
+
+@pytest.mark.parametrize("options", ["", "--sex-name sex"])
+def test_a_stray_half_call_on_x_is_missing_and_changes_nobodys_sex(project, options):
+    write("genes.bed", "X 0 200000 PAR", "X 5000000 5000100 A", "X 5000100 5000200 B")
+    project.pheno(sex=["M"] * 100 + ["F"] * 100)
+    project.vcf(
+        record(100_000, {0: "0/.", 1: "0/1", 2: "0/1", 150: "./1"}, chrom="X"),
+        record(5_000_050, MALES | {150: "0/1", 151: "0/1"}, chrom="X"),
+        record(5_000_150, {150: "0/.", 151: "./1", 152: "0/1"}, chrom="X"),
+    )
+    assert project.run(f"--genes genes.bed {options}").column("mac") == {"PAR": "2", "A": "2", "B": "1"}
+
+
+def test_y_does_not_depend_on_how_females_are_written(project):
+    write("genes.bed", "Y 0 90000000 GY")
+    project.pheno(sex=["M"] * 100 + ["F"] * 100)
+    tables = set()
+    for female in ("./.", "0/0", "0"):
+        project.vcf(record(5_000_000, MALES | dict.fromkeys(range(9), "1"), chrom="Y", rest=female))
+        tables.add(project.run("--genes genes.bed --sex-name sex").text)
+    assert len(tables) == 1
+
+
+def test_an_untrimmed_copy_of_a_variant_is_a_duplicate(project):
+    project.vcf(record(100, [0, 1], ref="AT", alt="GT"), record(100, [0, 1]))
+    assert project.run().row["mac"] == "2"
+
+
+def test_extra_samples_in_a_later_file_are_not_lost_silently(project):
+    write("h.vcf", *vcf_lines(project.ids[:100], []))
+    assert project.run(genotypes="--vcf h.vcf --vcf g.vcf").refuses("h.vcf lacks 100")
+
+
+def test_sexes_come_from_any_plink_file_and_families_tell_ids_apart(project):
+    write("genes.bed", "X 0 90000000 GX")
+    project.pheno(IID=["same"] * N)
+    for name, chrom, sex in (("a", "1", 0), ("b", "X", 1)):
+        write(f"{name}.fam", *(f"{family} same 0 0 {sex} -9" for family in project.ids))
+        write(f"{name}.bim", f"{chrom} v 0 5000000 G A")
+        Path(f"{name}.bed").write_bytes(b"\x6c\x1b\x01\x00" + b"\xff" * 49)
+    assert project.run(genotypes="--bfile a --bfile b").refuses("--id-column FID_IID")
+    assert (
+        project.run("--genes genes.bed --id-column FID_IID", genotypes="--bfile a --bfile b").row["mac"]
+        == "4"
+    )

@@ -29,7 +29,16 @@ def decode(file, scratch, position=None, options=None, n_parts=1):
     position = np.arange(len(file.samples), dtype=np.int32) if position is None else position
     rows = []
     for source in file.passes(
-        Request(position, options or CallOptions(), Genome(), [], False, scratch / "calls"), n_parts
+        Request(
+            position,
+            np.zeros(position.max() + 1),
+            options or CallOptions(),
+            Genome(),
+            [],
+            False,
+            scratch / "calls",
+        ),
+        n_parts,
     ):
         addresses = [
             a for record in source.records() for a in source.keep(record, range(len(record.alts)))[0]
@@ -40,13 +49,15 @@ def decode(file, scratch, position=None, options=None, n_parts=1):
     return np.array(rows)
 
 
-def plain_dosages(line, options):
+def plain_dosages(line, options, chosen):
     chrom, _, _, _, alts, _, _, _, keys, *samples = line.split("\t")
+    calls = [re.split("[/|]", samples[i].split(":")[0]) for i in chosen]
+    haploid = chrom == "X" and np.mean([len(call) - call.count(".") == 1 for call in calls]) >= 0.1
     columns = []
     for text in samples:
         fields = dict(zip(keys.split(":"), text.split(":")))
         alleles = re.split("[/|]", fields["GT"])
-        if chrom == "X" and len(alleles) == 2 and alleles.count(".") == 1:
+        if haploid and len(alleles) == 2 and alleles.count(".") == 1:
             alleles.remove(".")
         scale, numbers = 2 / len(alleles), range(1, alts.count(",") + 2)
         values = [np.nan if "." in alleles else scale * alleles.count(str(number)) for number in numbers]
@@ -107,7 +118,7 @@ def test_text_gzip_bgzip_and_bcf_agree_with_a_plain_reading(tmp_path_factory, se
     chosen = rng.permutation(n_samples)[: rng.integers(1, n_samples + 1)]
     position = np.full(n_samples, -1, np.int32)
     position[chosen] = np.arange(len(chosen))
-    expected = np.vstack([plain_dosages(line, options) for line in records])[:, chosen]
+    expected = np.vstack([plain_dosages(line, options, chosen) for line in records])[:, chosen]
     for name in ("a.vcf", "b.vcf.gz", "c.vcf.gz", "d.bcf"):
         np.testing.assert_allclose(
             decode(VcfFile(folder / name), folder, position, options), expected, rtol=1e-6, err_msg=name

@@ -143,3 +143,20 @@ def test_scores_in_brackets_and_unequal():
 
 def test_unannotated_genotypes_say_how_to_group_them(project):
     assert project.run("").refuses("no CSQ", "--genes")
+
+
+def test_indels_split_after_annotation_are_refused_unless_untrimmed(project):
+    info = "CSQ=-|inframe_deletion|G1,TT|frameshift_variant|G1"
+    project.vcf(record(100, [0], ref="CT", alt="C", info=info), meta=[CSQ])
+    assert project.run("").refuses("1:100", "and then annotate")
+    project.vcf(record(100, [0], ref="CTTT", alt="CTT", info=info), meta=[CSQ])
+    assert project.run("--mask lof").row["mac"] == "1"
+
+
+@pytest.mark.parametrize(("number", "mac"), [(".", "3"), ("R", "2")])
+def test_an_info_key_has_a_value_for_ref_only_if_declared_so(project, number, mac):
+    infos = [f"CSQ=G|missense_variant|G1;SC={scores}" for scores in ("0.9,0.1", "0.1,0.9")]
+    meta = [CSQ, f'##INFO=<ID=SC,Number={number},Type=Float,Description="">']
+    project.vcf(record(100, [0], info=infos[0]), record(101, [1, 2], info=infos[1]), meta=meta)
+    write("c.toml", "masks.high = {where = 'SC >= 0.7'}")
+    assert project.run("--config c.toml").row["mac"] == mac

@@ -179,3 +179,32 @@ def test_a_name_typed_in_two_cases_is_not_taken_for_two_genes(project):
         "'g1' and 'G1'", "letter case"
     )
     assert len(project.run(f"--set-id {write('sets', 'dl rs1', 'Dl rs3')}").rows) == 2
+
+
+@pytest.mark.parametrize("split", [True, False])
+def test_each_part_of_a_joined_id_names_only_its_own_allele(project, split):
+    both = {"name": "chr1_100_ATTT_A;chr1_100_AT_A", "ref": "ATTT"}
+    apart = [record(100, [0], alt="A", **both), record(100, [1, 2], alt="ATT", **both)]
+    project.vcf(*apart if split else [record(100, {0: "0/1", 1: "2/2"}, alt="A,ATT", **both)])
+    anno = write("anno", "chr1_100_ATTT_A G inframe", "chr1_100_AT_A G lof")
+    assert project.run(f"--anno-file {anno} --mask lof,inframe").column("mac", by="mask") == {
+        "lof": "2",
+        "inframe": "1",
+    }
+
+
+def test_a_region_still_reports_its_own_unmatched_variants(project):
+    run = project.run(f"--set-id {write('sets', 'G1 rs1', 'G9 1:130:A:C', 'G8 2:130:A:C')} --region 1")
+    assert [row["gene"] for suffix in ("skipped.tsv", "dropped.tsv") for row in run.table(suffix)] == [
+        "G9",
+        "G9",
+    ]
+
+
+def test_different_intervals_do_not_merge_by_a_shared_part_of_their_name(project):
+    write("genes.bed", "1\t0\t500\tenhancer 1", "2\t0\t1000\tenhancer 2")
+    assert list(project.run().column("mac")) == ["enhancer 1", "enhancer 2"]
+    write(
+        "a.gtf", *(GFF(chrom, "gene", 1, 999, f'gene_id "E{chrom}"; gene_name "Y_RNA";') for chrom in (1, 2))
+    )
+    assert list(project.run("--genes a.gtf").column("mac")) == ["Y_RNA_E1", "Y_RNA_E2"]

@@ -13,7 +13,13 @@ from rvtool.scan import batches, progress
 from tests.files import Run
 from tests.reference import read_tsv
 
-TRAITS = {"multiskat": "y1,y2,y3", "kbac": "case", "pomskat": "grade", "regtest": "y1 --method spls"}
+TRAITS = {
+    "multiskat": "y1,y2,y3",
+    "mtaf": "y1,y2,case --by gene",
+    "kbac": "case",
+    "pomskat": "grade",
+    "regtest": "y1 --method spls",
+}
 
 
 def scan(cohort, out, options="", genotypes=None, command="multiskat"):

@@ -1,0 +1,176 @@
+"""MTAF: the calibration standard for single variants, and the paper's Tables 1 to 8."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse, special
+
+import rvtool
+from benchmarks.validation import calibration, cohorts, permutations
+from benchmarks.validation.cohorts import SUBGROUP, N
+from benchmarks.validation.verdict import Verdict
+
+# (table, kind, covariates, correlation, associated traits, effects, the paper's power), all with 10 traits.
+POWER = (
+    (4, "continuous", False, 0.3, 1, (0.15, 0.25), 0.793),
+    (4, "continuous", False, 0.6, 4, (0.05, 0.15), 0.907),
+    (5, "continuous", True, 0.3, 1, (0.15, 0.3), 0.803),
+    (5, "continuous", True, 0.6, 4, (0.05, 0.2), 0.947),
+    (6, "binary", False, 0.3, 1, (0.4, 0.6), 0.747),
+    (6, "binary", False, 0.6, 4, (0.2, 0.3), 0.684),
+    (7, "binary", True, 0.3, 1, (0.4, 0.6), 0.702),
+    (7, "binary", True, 0.6, 4, (0.2, 0.3), 0.548),
+    (8, "mixed", True, 0.3, 4, (0.05, 0.3), 0.844),
+    (8, "mixed", True, 0.6, 4, (0.05, 0.3), 0.897),
+)
+
+
+def _traits(rng, ancestry):
+    """Three t(5) traits, and two correlated binary ones with 30% and 1% of cases."""
+    latent = cohorts.continuous_traits(rng, "t(5)", ancestry)
+    return np.column_stack(
+        [latent[:, :3], latent[:, 3:] > np.quantile(latent[:, 3:], [0.7, 0.99], axis=0).diagonal()]
+    )
+
+
+def _variants(rng, kind, ancestry, count):
+    if kind == "common":
+        frequency = rng.uniform(0.02, 0.3, count) * np.where(SUBGROUP & ancestry, 1.5, 1)[:, None]
+        return rvtool.prepare(
+            sum((rng.random((N, count), np.float32) < frequency).view(np.int8) for _ in "ab"), max_maf=0.5
+        )
+    carriers = [
+        rng.choice(N // 10 if ancestry and j % 2 else N, rng.integers(5, 21), replace=False)
+        for j in range(count)
+    ]
+    bounds = np.cumsum([0, *map(len, carriers)])
+    return rvtool.prepare(
+        sparse.csc_array((np.ones(bounds[-1]), np.concatenate(carriers), bounds), (N, count))
+    )
+
+
+def bulk(kind, ancestry, n_tests, levels=calibration.LEVELS, refine_below=0.05):
+    """Each of 20 sets of traits meets 2,500 variants, again and again with their people reshuffled."""
+    rng, rates = np.random.default_rng([len(kind), ancestry, n_tests]), []
+    block, groups = _variants(rng, kind, ancestry, 2500), (SUBGROUP & ancestry).astype(int)
+    for _ in range(20):
+        model, p = (
+            rvtool.Mtaf(_traits(rng, ancestry), cohorts.covariates(ancestry), refine_below=refine_below),
+            [],
+        )
+        for _ in range(max(1, n_tests // 50_000)):
+            order = np.empty(N, np.int32)
+            order[np.argsort(groups, kind="stable")] = np.lexsort([rng.random(N), groups])
+            results = model.test_variants(
+                replace(block, sample=order[block.sample]), seed=int(rng.integers(2**31))
+            )
+            p += [result.p.value for result in results]
+        rates.append((np.array(p)[:, None] <= levels).mean(axis=0) / levels)
+    name = f"bulk p: mtaf, {kind}{', ancestry' * ancestry}"
+    return [calibration.judge(name, rates, 20 * len(p), np.ones(len(levels)), levels)]
+
+
+def tail(ancestry, n_draws, level=2.5e-6):
+    """The draws are plain; the statistic is the engine's, which the tests hold to the paper's ranks."""
+    rng, ratios, groups = np.random.default_rng([9, ancestry]), {}, (SUBGROUP & ancestry).astype(int)
+    traits, covariates = _traits(rng, ancestry), cohorts.covariates(ancestry)
+    model = rvtool.Mtaf(traits, covariates)
+    for mac in (6, 20, 110):
+        genotype = (
+            (rng.permutation(N) < mac)
+            if not ancestry
+            else np.append(rng.permutation(N // 10) < mac, np.zeros(N - N // 10))
+        )
+        block = rvtool.prepare(genotype[:, None], max_maf=0.5)
+        divisor = model.null.z_scores(block)[1][0]
+        to_all = np.linalg.lstsq(model.null.residuals[:, :5], model.null.residuals)[0] / divisor
+
+        def statistic(sums, to_all=to_all):
+            z, depths = sums[:, 0] @ to_all, np.zeros(len(sums))
+            large = np.argpartition(np.einsum("bk,bk->b", z, z), -len(z) // 50)[-len(z) // 50 :]
+            depths[large] = model.workflow.combined(z[large])
+            return depths
+
+        ((order, exact),) = permutations.arrangements_at(
+            rng, level, genotype[:, None], model.null.residuals[:, :5], groups, statistic, n_draws
+        )
+        ratios[mac] = rvtool.Mtaf(traits[order], covariates).test_variants(block)[0].p.value / exact, exact
+    found = "; ".join(f"MAC {mac}: {ratio:.2f} of {exact:.1e}" for mac, (ratio, exact) in ratios.items())
+    passed = all(1 / 1.5 <= ratio <= 1.5 for ratio, _ in ratios.values())
+    return [Verdict(f"tail: mtaf{', ancestry' * ancestry}", found, passed)]
+
+
+def _paper_study(rng, kind, confounded, correlation, effects):
+    genotype, n_traits = rng.binomial(2, 0.3, 1000), len(effects)
+    latent = genotype[:, None] * rng.uniform(0.5, 1, 2) + rng.normal(size=(1000, 2))
+    covariates = (latent > np.median(latent, axis=0))[:, : 2 * confounded].astype(float)
+    noise = np.sqrt(correlation) * rng.normal(size=(1000, 1)) + np.sqrt(1 - correlation) * rng.normal(
+        size=(1000, n_traits)
+    )
+    traits = np.outer(genotype, rng.permutation(effects)) + noise * np.sqrt(4 / rng.gamma(4, size=n_traits))
+    traits += covariates @ rng.uniform(0.5, 1, (covariates.shape[1], n_traits))
+    first = {"continuous": n_traits, "mixed": n_traits // 2, "binary": 0}[kind]
+    traits[:, first:] = rng.random((1000, n_traits - first)) < special.expit(traits[:, first:])
+    return (
+        genotype,
+        rvtool.Mtaf(
+            traits,
+            covariates,
+            transform="none",
+            refine_below=0,
+            table_draws=2000 if effects.any() else 20_000,
+        ),
+        covariates,
+    )
+
+
+def null_rates(kind):
+    """At 0.05, over 1,000 variants that depend on the covariates as the study's own does."""
+    rng, rates = np.random.default_rng(len(kind)), []
+    sizes, confounding = (
+        (10, 50, 100) if kind == "continuous" else (10, 50),
+        (True,) if kind == "mixed" else (False, True),
+    )
+    for confounded, correlation, size in itertools.product(confounding, (0.3, 0.6), sizes):
+        genotype, model, covariates = _paper_study(rng, kind, confounded, correlation, np.zeros(size))
+        cell, variants = covariates @ [1, 2][: 2 * confounded], np.empty((1000, 1000))
+        for value in np.unique(cell):
+            variants[cell == value] = rng.choice(genotype[cell == value], ((cell == value).sum(), 1000))
+        rates.append(
+            np.mean([r.p.value <= 0.05 for r in model.test_variants(rvtool.prepare(variants, max_maf=0.5))])
+        )
+    passed = (np.abs(np.array(rates) - 0.05) <= 3 * np.sqrt(0.05 * 0.95 / 1000)).all()
+    return [
+        Verdict(
+            f"null: mtaf, {kind} ({len(rates)} settings)",
+            f"{min(rates):.3f} to {max(rates):.3f}",
+            bool(passed),
+        )
+    ]
+
+
+def power(row, replicates=300):
+    """Within three standard errors of the paper's figure, which rests on 1,000 studies."""
+    table, kind, confounded, correlation, n_associated, bounds, theirs = POWER[row]
+    rng, rejections = np.random.default_rng(row), 0
+    for _ in range(replicates):
+        effects = np.append(rng.uniform(*bounds, n_associated), np.zeros(10 - n_associated))
+        genotype, model, _ = _paper_study(rng, kind, confounded, correlation, effects)
+        rejections += model.test_variants(rvtool.prepare(genotype[:, None], max_maf=0.5))[0].p.value <= 0.05
+    ours, error = rejections / replicates, np.sqrt(theirs * (1 - theirs) * (1 / replicates + 1 / 1000))
+    check = f"power: mtaf, Table {table}, correlation {correlation}, {n_associated} of 10 traits"
+    return [Verdict(check, f"{ours:.2f} for {theirs:.2f}", bool(abs(ours - theirs) <= 3 * error))]
+
+
+def checks(full):
+    for kind, ancestry in itertools.product(("rare", "common"), (False, True)):
+        yield f"bulk mtaf {kind}", bulk, (kind, ancestry, 100_000 if full else 50_000)
+    for ancestry in (False, True):
+        yield "tail mtaf", tail, (ancestry, *((100_000_000, 2.5e-6) if full else (20_000_000, 1e-5)))
+    if full:  # only p-values near 1e-5 count here, so larger ones are left unrefined
+        yield "deep mtaf", bulk, ("common", True, 2_000_000, np.array([1e-4, 1e-5]), 1e-3)
+    for kind in ("continuous", "binary", "mixed"):
+        yield "paper mtaf null", null_rates, (kind,)
+    for row in range(len(POWER)):
+        yield "paper mtaf power", power, (row,)

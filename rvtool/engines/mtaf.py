@@ -1,0 +1,203 @@
+"""MTAF: one variant, or one gene's burden, against many continuous and binary traits (Deng and Song).
+
+The paper permutes each variant. But with enough carriers a variant's z-scores are normal, with the
+residuals' correlation, so one table of null draws serves the whole scan. Variants for which that would be
+more than about 10% off are resampled instead.
+"""
+
+import math
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import ndtri
+
+from rvtool.arrays import Array
+from rvtool.errors import DataError, Untestable, one_of
+from rvtool.stats.adaptive_fisher import Ranks, Workflow
+from rvtool.stats.block import Block
+from rvtool.stats.linear import as_columns, column_names
+from rvtool.stats.mixed_traits import MixedNull
+from rvtool.stats.permutation import SPREAD_TOLERANCE, PermutationNull, normal_error
+from rvtool.stats.pvalue import PValue, as_probability
+from rvtool.stats.resample import LN10, LOG_FLOOR, tail_probability
+from rvtool.stats.tail_draws import tail_draws
+
+LAYER_VARIANCE = 3.0  # the relative variance that one layer of the table adds, times its number of chains
+TABLE_ERROR = 0.1  # in log p
+
+
+@dataclass(frozen=True)
+class MtafResult:
+    p: PValue
+    log_p_parts: dict[str, float]  # "original", "pca", "binary" and "permutation", as far as they apply
+    z: dict[str, float]  # for the minor allele, on each trait as given
+    top_traits: tuple[str, ...]  # those with p <= 0.05 / traits, or else the strongest one
+
+    def row(self) -> dict[str, object]:
+        row: dict[str, object] = dict.fromkeys(("p_original", "p_pca", "p_binary"))
+        row.update((f"p_{name}", as_probability(value)) for name, value in self.log_p_parts.items())
+        row.update((f"z_{name}", value) for name, value in self.z.items())
+        return row | {"top_traits": ",".join(self.top_traits)}
+
+
+@dataclass(frozen=True)
+class _NormalNull:
+    root: Array
+    statistic: Callable[[Array], Array]
+    shuffle = grain = None
+
+    @property
+    def n_normals(self) -> int:
+        return len(self.root)
+
+    def evaluate(self, normals: Array, sums: Array) -> tuple[Array, None]:
+        return self.statistic(normals.T @ self.root), None
+
+
+class Mtaf:
+    """The null models and the null table, made once.
+
+    Parameters
+    ----------
+    traits : samples x traits. A column of 0 and 1 is binary, and any other is continuous
+    covariates : samples x covariates, without the intercept
+    flip : the names of traits whose direction is reversed before one-sided tests are combined
+    transform : "rint", "rint-residuals" or "none", for the continuous traits
+    refine_below : consider resampling when the table's p-value is below this; 0 never resamples
+    permutations : also run the paper's permutation of genotype residuals, this many times
+    table_draws, table_seed : the null table's size and seed. Up to 20,000 draws it is plain, and has no far tail
+    trait_names, covariate_names : for results and messages
+    """
+
+    def __init__(
+        self,
+        traits: ArrayLike,
+        covariates: ArrayLike | None = None,
+        *,
+        flip: Sequence[str] = (),
+        transform: str = "rint",
+        refine_below: float = 0.05,
+        permutations: int = 0,
+        table_draws: int = 100_000,
+        table_seed: int = 0,
+        trait_names: Sequence[str] = (),
+        covariate_names: Sequence[str] = (),
+    ) -> None:
+        values = as_columns(traits, "traits")
+        design = as_columns(covariates, "covariates", len(values))
+        if table_draws < 1000 or 0 < permutations < 100:
+            raise DataError(
+                "the null table needs at least 1,000 draws, and the permutation test at least 100"
+            )
+        self.names = list(column_names(trait_names, values))
+        self.sign = np.where(
+            np.isin(self.names, [one_of("trait to flip", name, self.names) for name in flip]), -1, 1
+        )
+        self.null = MixedNull(
+            values, design, self.sign, transform, self.names, column_names(covariate_names, design)
+        )
+        self.refine_below, self.permutations = refine_below, permutations
+        self.table_draws, self.table_seed = table_draws, table_seed % 2**63
+        self.notes = self.null.pool.notes
+        self.columns = (
+            *("p_original", "p_pca", "p_binary", *["p_permutation"] * bool(permutations)),
+            *(f"z_{name}" for name in self.names),
+            "top_traits",
+        )
+        correlation = np.atleast_2d(np.corrcoef(self.null.residuals.T))
+        variances, vectors = (part[..., -len(self.names) :] for part in np.linalg.eigh(correlation))
+        self.root = (vectors * np.sqrt(variances.clip(0))).T
+        self.layout: dict[str, Sequence[int]] = {
+            "original": self.null.continuous,
+            "pca": range(len(self.names), len(correlation)),
+            "binary": self.null.binary,
+        }
+        # A plain table ranks well only down to its own size, so it guides the draws for a weighted one.
+        draws = np.random.default_rng(self.table_seed).standard_normal(
+            (min(table_draws, 20_000), len(self.root))
+        )
+        self.workflow = Workflow(self.layout, draws @ self.root)
+        self.final: Ranks | None = None
+        if table_draws > len(draws):
+            draws, _, weight = self._tail_draws(1, table_draws // 4, table_draws // 400)
+            self.workflow = Workflow(self.layout, draws @ self.root, weight)
+            # Fresh draws rank the finished statistic, so that it is not judged on those it learned from.
+            _, depths, weight = self._tail_draws(2, table_draws, table_draws // 50)
+            self.final = Ranks(depths[:, None], weight)
+        # A binary trait's z-score already allows for each sample's variance.
+        self.spread = np.delete(np.diagonal(self.null.pool.covariances, 0, 1, 2), self.null.binary, axis=1)
+
+    def test(self, block: Block, *, seed: int = 0) -> MtafResult:
+        """Test a gene's weighted burden."""
+        block.check(len(self.null.residuals), limit=block.n_variants)
+        (result,) = self.test_variants(block.collapsed(), seed=seed)
+        if result is None:
+            raise Untestable("the weighted genotypes do not vary once the covariates are removed")
+        return result
+
+    def test_variants(self, block: Block, *, seed: int = 0) -> list[MtafResult | None]:
+        """Test each variant alone. One that the covariates wholly explain gets None."""
+        block.check(len(self.null.residuals), limit=block.n_variants)
+        z, divisor, shares = self.null.z_scores(block)
+        varies = ~np.isnan(z).any(axis=1)
+        z[~varies] = 0
+        depths = self.workflow(z)
+        depth = self.final.deepest(depths.pop("p")[:, None]) if self.final else depths.pop("p")
+        log_p, error = (-depth).tolist(), self._table_error(depth).tolist()
+        spread = np.abs(np.log(shares @ self.spread)).max(axis=1, initial=0) * (len(self.spread) > 1)
+        doubtful = (self.refine_below > 0) & (
+            (np.exp(-depth) < self.refine_below) | (spread > SPREAD_TOLERANCE)
+        )
+        own = z[:, : len(self.names)] * self.sign
+        order = np.argsort(-np.abs(own), axis=1).tolist()
+        n_top = (np.abs(own) >= -ndtri(0.025 / len(self.names))).sum(axis=1).clip(1).tolist()
+        parts = (-np.column_stack(list(depths.values()))).tolist()
+        results: list[MtafResult | None] = [None] * len(z)
+        for j in np.flatnonzero(varies).tolist():
+            p = PValue(log_p[j], "table" if log_p[j] >= LOG_FLOOR else "extrapolated", error[j])
+            log_parts = dict(zip(depths, parts[j]))
+            if doubtful[j] or self.permutations:
+                variant = replace(block.select(np.array([j])), weight=np.ones(1))
+                own_seed = seed + zlib.crc32(str(block.name[j]).encode())
+                p = self._refined(variant, p, spread[j], divisor[j], own_seed) if doubtful[j] else p
+                log_parts |= {"permutation": self._permuted(variant, own_seed)} if self.permutations else {}
+            top = tuple(self.names[k] for k in order[j][: n_top[j]])
+            results[j] = MtafResult(p, log_parts, dict(zip(self.names, own[j].tolist())), top)
+        return results
+
+    def _tail_draws(self, stream: int, n_free: int, n_chains: int) -> tuple[Array, Array, Array]:
+        return tail_draws(
+            _NormalNull(self.root, self.workflow.combined), self.table_seed + stream, n_free, n_chains
+        )
+
+    def _table_error(self, depth: Array) -> Array:
+        """In log10 p: that of the free draws down to 1 in 50, and then that of each further tenth."""
+        layers = (depth - math.log(50)).clip(0) / LN10 * LAYER_VARIANCE * 50
+        variance = (np.expm1(depth.clip(max=math.log(50) if self.final else 30)) + layers) / self.table_draws
+        return np.where(depth > -LOG_FLOOR, np.nan, np.sqrt(variance) / LN10)
+
+    def _refined(self, variant: Block, p: PValue, spread: float, divisor: Array, seed: int) -> PValue:
+        """The table's p-value if it is good enough for this variant, or else the permutation one."""
+        pool, depth, variance = self.null.pool, max(-p.log, 2.0), float(np.median(divisor) ** 2)
+        error = normal_error(pool, variant, depth, variance)[0] + depth * spread
+        if error <= TABLE_ERROR + 0.0002 * depth**2 and spread <= SPREAD_TOLERANCE:
+            return p
+        null = PermutationNull(pool, variant, depth, variance, whole=True).with_statistic(
+            lambda scores, _: self.workflow.combined(scores[:, 0].T / divisor)
+        )
+        return tail_probability(null, null.observed, seed, tolerance=1e-5)
+
+    def _permuted(self, variant: Block, seed: int) -> float:
+        """The paper's log p-value: the genotype's residuals are permuted, and every rank is redone."""
+        sample, _, dosage = variant.entries()
+        genotype, rng = np.bincount(sample, dosage, variant.n_samples), np.random.default_rng(seed)
+        genotype -= self.null.basis @ (self.null.basis.T @ genotype)
+        step, z = max(1, 2**21 // len(genotype)), [self.null.dense_z_scores(genotype[None])]
+        for done in range(0, self.permutations, step):
+            copies = np.tile(genotype, (min(step, self.permutations - done), 1))
+            z.append(self.null.dense_z_scores(rng.permuted(copies, axis=1)))
+        depths = Workflow(self.layout, np.nan_to_num(np.vstack(z))).null_depths
+        return math.log((depths >= depths[0]).mean())
