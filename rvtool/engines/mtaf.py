@@ -20,7 +20,7 @@ from rvtool.stats.adaptive_fisher import Ranks, Workflow
 from rvtool.stats.block import Block
 from rvtool.stats.linear import as_columns, column_names
 from rvtool.stats.mixed_traits import MixedNull
-from rvtool.stats.permutation import SPREAD_TOLERANCE, PermutationNull, normal_error
+from rvtool.stats.permutation import PermutationNull, normal_error
 from rvtool.stats.pvalue import PValue, as_probability
 from rvtool.stats.resample import LN10, LOG_FLOOR, tail_probability
 from rvtool.stats.tail_draws import tail_draws
@@ -127,8 +127,10 @@ class Mtaf:
             # Fresh draws rank the finished statistic, so that it is not judged on those it learned from.
             _, depths, weight = self._tail_draws(2, table_draws, table_draws // 50)
             self.final = Ranks(depths[:, None], weight)
-        # A binary trait's z-score already allows for each sample's variance.
-        self.spread = np.delete(np.diagonal(self.null.pool.covariances, 0, 1, 2), self.null.binary, axis=1)
+        # Each stratum's relative variances. A binary trait's z-score already allows for each sample's.
+        variances = np.diagonal(self.null.pool.covariances, 0, 1, 2)
+        self.spread = variances / np.average(variances, axis=0, weights=self.null.pool.sizes)
+        self.spread[:, self.null.binary] = 1
 
     def test(self, block: Block, *, seed: int = 0) -> MtafResult:
         """Test a gene's weighted burden."""
@@ -144,13 +146,17 @@ class Mtaf:
         z, divisor, shares = self.null.z_scores(block)
         varies = ~np.isnan(z).any(axis=1)
         z[~varies] = 0
-        depths = self.workflow(z)
+        # Scaled to its own carriers' spread, a variant fits the table but for changes in correlation.
+        spread = np.sqrt(shares @ self.spread)
+        mismatch = (
+            np.ptp(np.log(np.delete(spread, self.null.binary, axis=1)), axis=1)
+            if self.null.continuous
+            else 0 * z[:, 0]
+        )
+        depths = self.workflow(z / spread)
         depth = self.final.deepest(depths.pop("p")[:, None]) if self.final else depths.pop("p")
         log_p, error = (-depth).tolist(), self._table_error(depth).tolist()
-        spread = np.abs(np.log(shares @ self.spread)).max(axis=1, initial=0) * (len(self.spread) > 1)
-        doubtful = (self.refine_below > 0) & (
-            (np.exp(-depth) < self.refine_below) | (spread > SPREAD_TOLERANCE)
-        )
+        doubtful = (self.refine_below > 0) & (np.exp(-depth) < self.refine_below)
         own = z[:, : len(self.names)] * self.sign
         order = np.argsort(-np.abs(own), axis=1).tolist()
         n_top = (np.abs(own) >= -ndtri(0.025 / len(self.names))).sum(axis=1).clip(1).tolist()
@@ -162,7 +168,11 @@ class Mtaf:
             if doubtful[j] or self.permutations:
                 variant = replace(block.select(np.array([j])), weight=np.ones(1))
                 own_seed = seed + zlib.crc32(str(block.name[j]).encode())
-                p = self._refined(variant, p, spread[j], divisor[j], own_seed) if doubtful[j] else p
+                p = (
+                    self._refined(variant, p, mismatch[j], divisor[j] * spread[j], own_seed)
+                    if doubtful[j]
+                    else p
+                )
                 log_parts |= {"permutation": self._permuted(variant, own_seed)} if self.permutations else {}
             top = tuple(self.names[k] for k in order[j][: n_top[j]])
             results[j] = MtafResult(p, log_parts, dict(zip(self.names, own[j].tolist())), top)
@@ -179,11 +189,11 @@ class Mtaf:
         variance = (np.expm1(depth.clip(max=math.log(50) if self.final else 30)) + layers) / self.table_draws
         return np.where(depth > -LOG_FLOOR, np.nan, np.sqrt(variance) / LN10)
 
-    def _refined(self, variant: Block, p: PValue, spread: float, divisor: Array, seed: int) -> PValue:
+    def _refined(self, variant: Block, p: PValue, mismatch: float, divisor: Array, seed: int) -> PValue:
         """The table's p-value if it is good enough for this variant, or else the permutation one."""
         pool, depth, variance = self.null.pool, max(-p.log, 2.0), float(np.median(divisor) ** 2)
-        error = normal_error(pool, variant, depth, variance)[0] + depth * spread
-        if error <= TABLE_ERROR + 0.0002 * depth**2 and spread <= SPREAD_TOLERANCE:
+        error = normal_error(pool, variant, depth, variance)[0] + depth * mismatch
+        if error <= TABLE_ERROR + 0.0002 * depth**2:
             return p
         null = PermutationNull(pool, variant, depth, variance, whole=True).with_statistic(
             lambda scores, _: self.workflow.combined(scores[:, 0].T / divisor)

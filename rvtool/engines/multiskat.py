@@ -20,9 +20,11 @@ from rvtool.stats.block import Block
 from rvtool.stats.copula import log_min_p
 from rvtool.stats.linear import as_columns, column_names, fit_linear
 from rvtool.stats.mixture import TailCurve, eigenvalues, log_tail
-from rvtool.stats.permutation import SPREAD_TOLERANCE, PermutationNull, ResidualPool
+from rvtool.stats.permutation import PermutationNull, ResidualPool
 from rvtool.stats.pvalue import PValue, as_probability
 from rvtool.stats.resample import tail_probability
+
+SPREAD_TOLERANCE = 0.15  # carriers whose log variance is further than this from the cohort's are resampled
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,8 @@ _BREAKS = str.maketrans("\t\r\n", "   ")
 
 
 def cell(value: object) -> str:
+    if type(value) is float and value % 1 > 0:  # most cells, so first
+        return f"{value:.6g}"
     if isinstance(value, str):
         text = value if value.isprintable() else value.translate(_BREAKS)
         return f"'{text}" if text.startswith(_NOT_TEXT) else text or "NA"

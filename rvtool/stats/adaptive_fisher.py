@@ -14,6 +14,7 @@ from rvtool.arrays import Array
 from rvtool.jit import jit
 
 KNOTS = 256
+BATCH = 1024  # rows sorted at once, within the cache
 EDGE_DRAWS = 20  # past the value that this many null draws reach, a table goes on in a straight line
 Z_STEPS = 128
 _Z = np.arange(40 * Z_STEPS) / Z_STEPS
@@ -37,8 +38,9 @@ class Ranks:
         )
 
     def deepest(self, values: Array) -> Array:
-        """The largest depth in each row."""
-        return _deepest(values, self.top, self.depth, self.slope)
+        """The largest depth in each row, over the sums of its 1, 2, ... largest values."""
+        parts = (values[first : first + BATCH].T.copy() for first in range(0, len(values), BATCH))
+        return np.concatenate([_deepest(part, self.top, self.depth, self.slope) for part in parts])
 
 
 class Fisher:
@@ -49,12 +51,11 @@ class Fisher:
         self.ranks: list[Ranks] = []
 
     def __call__(self, depths: Array) -> Array:
-        values = np.cumsum(np.sort(depths)[:, ::-1], axis=1)
         for stage in range(2):
             if len(self.ranks) == stage:
-                self.ranks.append(Ranks(values, self.weight))
-            values = self.ranks[stage].deepest(values)[:, None]
-        return values
+                self.ranks.append(Ranks(np.cumsum(np.sort(depths)[:, ::-1], axis=1), self.weight))
+            depths = self.ranks[stage].deepest(depths)[:, None]
+        return depths
 
 
 class BothTails:
@@ -107,16 +108,22 @@ def _tail_depths(z: Array) -> tuple[Array, Array]:
 
 
 @jit
-def _deepest(values: Array, top: Array, depth: Array, slope: Array) -> Array:
-    out = np.zeros(len(values))
-    for row in range(len(values)):
-        for k in range(len(top)):
-            value = values[row, k]
-            if value >= top[k]:
-                own = depth[k, KNOTS - 1] + slope[k] * (value - top[k])
-            else:
-                place = math.sqrt(max(value, 0.0) / top[k]) * (KNOTS - 1)
-                knot = min(int(place), KNOTS - 2)
-                own = depth[k, knot] + (place - knot) * (depth[k, knot + 1] - depth[k, knot])
-            out[row] = max(out[row], own)
+def _deepest(ordered: Array, top: Array, depth: Array, slope: Array) -> Array:
+    """`ordered` is columns x rows here, and is sorted in place, so that every loop runs along the rows and vectorises."""
+    for k in range(1, len(ordered)):
+        for place in range(k, 0, -1):
+            upper, lower = ordered[place - 1], ordered[place]
+            for row in range(len(upper)):
+                a, b = upper[row], lower[row]
+                upper[row], lower[row] = a if a > b else b, b if a > b else a
+    total, out, places = np.zeros(ordered.shape[1]), np.zeros(ordered.shape[1]), np.empty(ordered.shape[1])
+    for k in range(len(ordered)):
+        table, scale = depth[k], (KNOTS - 1) ** 2 / top[k]
+        for row in range(len(total)):
+            total[row] += ordered[k, row]
+            places[row] = math.sqrt(min(max(total[row], 0.0), top[k]) * scale)
+        for row in range(len(total)):
+            knot = np.uintp(min(int(places[row]), KNOTS - 2))
+            own = table[knot] + (places[row] - knot) * (table[knot + np.uintp(1)] - table[knot])
+            out[row] = max(out[row], own + slope[k] * max(total[row] - top[k], 0.0))
     return out

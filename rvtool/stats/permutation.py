@@ -13,7 +13,6 @@ from rvtool.stats.score_model import Moments, ScoreModel, choose_exact, two_side
 from rvtool.stats.shuffle import Shuffle, neighbour_order
 from rvtool.stats.strata import Stratum, find_strata
 
-SPREAD_TOLERANCE = 0.15  # carriers whose log variance is further than this from the cohort's are resampled
 TILTS = np.geomspace(0.005, 12, 28)
 
 
