@@ -2,7 +2,7 @@
 
 Bulk: false positives at 1e-2 and 1e-3 are at most 1.25 times nominal and at least 0.7 times an exact
 test's, each allowing two standard errors. Tail: a p-value near 2.5e-6 is within a factor of 1.5 of the
-share of plain permutations that reach it, or for a common variant its exact permutation p-value.
+share of plain permutations that reach it, or of draws from the true model, or of the exact permutation p-value.
 """
 
 import zlib
@@ -88,6 +88,15 @@ def tail(scenario, n_draws, level=2.5e-6):
         ratios = []
         if scenario.detail == "common":
             arrangements = permutations.convolved_arrangement_at(rng, level, gene[:, 0], trait, groups)
+        elif scenario.method == "pomskat" and scenario.ancestry and trait.max() > 1:
+            # Permuting fixes the subgroup's count at every level, which the proportional-odds model does not.
+            ((order, _),) = permutations.arrangements_at(
+                rng, level, gene, values, groups, statistic, n_draws // 5
+            )
+            own, weights = cohorts.SUBGROUP, scenario.prepare(gene).weight
+            arrangements = [
+                (order, permutations.independent_tail(rng, gene[own], trait[order][own], weights, n_draws))
+            ]
         else:
             arrangements = permutations.arrangements_at(rng, level, gene, values, groups, statistic, n_draws)
         for column, (order, exact) in zip(scenario.columns, arrangements, strict=True):

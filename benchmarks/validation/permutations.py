@@ -109,3 +109,22 @@ def _total_law(outcome, size):
                 )
         joint = grown
     return joint[size] / joint[size].sum()
+
+
+def independent_tail(rng, genotypes, outcome, weights, n_draws):
+    """The tail of the weighted squared scores about the mean, if everyone's level is drawn afresh.
+
+    `outcome` is one group's, and stands for its true distribution.
+    """
+    sizes, n, copies = genotypes.sum(axis=0), len(outcome), 200
+    observed = (genotypes.T @ (outcome - outcome.mean())) ** 2 @ weights**2
+    others = np.ones(1)
+    for _ in range(n - int(sizes.sum())):
+        others = np.convolve(others, np.bincount(outcome) / n)
+    # From a pool this large, dealing without replacement is drawing independently.
+    batches, _ = draws(rng, genotypes, np.tile(outcome, copies)[:, None], np.zeros(copies * n, int), n_draws)
+    hits = 0
+    for sums, _ in batches:
+        mean = (sums[:, :, 0].sum(axis=1) + rng.choice(len(others), len(sums), p=others / others.sum())) / n
+        hits += ((sums[:, :, 0] - np.outer(mean, sizes)) ** 2 @ weights**2 >= observed * (1 - 1e-9)).sum()
+    return hits / n_draws
