@@ -31,4 +31,5 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.inputs
 	$(BIN)/python -m benchmarks.lasso_draw
+	$(BIN)/python -m benchmarks.hard_genes
 	$(BIN)/python -m benchmarks.sage

@@ -127,7 +127,7 @@ def _paper_study(rng, kind, confounded, correlation, effects):
 
 
 def null_rates(kind):
-    """At 0.05, over ten studies' traits, each with 100 variants that depend on the covariates as the study's own does."""
+    """At 0.05, over ten studies' traits, each with 100 variants that are confounded as its own is."""
     rng, rates = np.random.default_rng(len(kind)), []
     sizes, confounding = (
         (10, 50, 100) if kind == "continuous" else (10, 50),

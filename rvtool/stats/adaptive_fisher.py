@@ -109,7 +109,7 @@ def _tail_depths(z: Array) -> tuple[Array, Array]:
 
 @jit
 def _deepest(ordered: Array, top: Array, depth: Array, slope: Array) -> Array:
-    """`ordered` is columns x rows here, and is sorted in place, so that every loop runs along the rows and vectorises."""
+    """`ordered` is columns x rows, so that every loop vectorises along the rows. It is sorted in place."""
     for k in range(1, len(ordered)):
         for place in range(k, 0, -1):
             upper, lower = ordered[place - 1], ordered[place]

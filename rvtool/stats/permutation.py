@@ -17,7 +17,7 @@ TILTS = np.geomspace(0.005, 12, 28)
 
 
 class ResidualPool:
-    """What every gene's permutation null shares. `residuals` are whitened: samples x traits."""
+    """What every gene's permutation null shares. `residuals` is samples x traits, each of variance 1."""
 
     def __init__(self, residuals: Array, basis: Array, strata: Sequence[Stratum]) -> None:
         n_samples, rank = basis.shape
@@ -91,10 +91,8 @@ def _cumulant_gap(rows: Array) -> Array:
         along /= along.std()
         cell = ((along - along.min()) * 16).astype(np.intp)
         counts = np.bincount(cell)
-        centres, share = (
-            np.bincount(cell, along)[counts > 0] / counts[counts > 0],
-            counts[counts > 0] / len(cell),
-        )
+        centres = np.bincount(cell, along)[counts > 0] / counts[counts > 0]
+        share = counts[counts > 0] / len(cell)
         normal = TILTS**2 / 2 * (share @ centres**2)
         up, down = (
             np.logaddexp.reduce(np.log(share) + sign * TILTS[:, None] * centres, axis=1) - normal
@@ -179,17 +177,12 @@ def normal_error(pool: ResidualPool, block: Block, depth: float, top: float) -> 
     counts = np.bincount(cell, dosage**2, block.n_variants * n_strata).reshape(-1, n_strata).T / peak**2
     # The exponential tilt on one carrier that would carry the statistic to the observed depth.
     tilt = np.sqrt((2 * depth + pool.residuals.shape[1]) / top) * block.weight * peak
-    log_tilt = np.log(tilt.clip(1e-300))
-    even, odd = (
-        sum(
-            count
-            * np.exp(np.interp(log_tilt, np.log(TILTS), np.log(gap[part] / TILTS**2 + 1e-300)))
-            * tilt**2
-            for count, gap in zip(counts, pool.gaps)
-        )
-        for part in (0, 1)
-    )
-    return two_sided_error(np.asarray(even), np.asarray(odd))
+    parts = np.zeros((2, block.n_variants))
+    for count, gaps in zip(counts, pool.gaps):
+        for part, gap in zip(parts, gaps):  # the gaps grow like powers of the tilt, so interpolate their logs
+            log_ratio = np.interp(np.log(tilt.clip(1e-300)), np.log(TILTS), np.log(gap / TILTS**2 + 1e-300))
+            part += count * np.exp(log_ratio) * tilt**2
+    return two_sided_error(*parts)
 
 
 def _exact_variants(pool: ResidualPool, block: Block, depth: float, top: float, whole: bool) -> Array:
