@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 import rvtool
-from benchmarks.validation.verdict import Verdict
+from benchmarks.validation.verdict import Verdict, shallow
 
 POPULATION, BASELINE = 40_000, special.logit(0.05)
 MODELS = (
@@ -47,6 +47,7 @@ def _study(rng, model):
     return tested[chosen], affected[chosen]
 
 
+@shallow()
 def power(model, replicates):
     """Passes unless a rival beats KBAC by more than 0.05 plus two standard errors; the order is reported."""
     rng, rejections = np.random.default_rng(MODELS.index(model)), []

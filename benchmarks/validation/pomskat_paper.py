@@ -6,7 +6,7 @@ import numpy as np
 
 import rvtool
 from benchmarks.validation.cohorts import linked_variants
-from benchmarks.validation.verdict import Verdict
+from benchmarks.validation.verdict import Verdict, shallow
 
 DESIGNS = {3: 2000, 5: 3000}  # levels: samples
 REPLICATES = 500
@@ -42,6 +42,7 @@ def null_rates(levels, n_variants):
     return [Verdict(f"null: pomskat, {levels} levels, {n_variants} variants", found, bool(passed))]
 
 
+@shallow()
 def power(levels, n_causal):
     """Passes unless PCA beats POM-SKAT by more than two standard errors; Bonferroni is reported."""
     rng, rejections = np.random.default_rng([levels, n_causal]), []

@@ -3,7 +3,7 @@
 import numpy as np
 
 import rvtool
-from benchmarks.validation.verdict import Verdict
+from benchmarks.validation.verdict import Verdict, shallow
 
 N, N_VARIANTS = 2000, 98
 # The share of eligible variants that are causal, the MAF below which they are eligible, and their effects.
@@ -15,6 +15,7 @@ SCENARIOS = {
 }
 
 
+@shallow()
 def power(scenario, replicates):
     """Passes if `p` is within 0.15 of its best part, and LASSO picks causal variants twice as often as chance."""
     share, limit, effects = SCENARIOS[scenario]
