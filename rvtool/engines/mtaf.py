@@ -2,7 +2,7 @@
 
 The paper permutes each variant. But with enough carriers a variant's z-scores are normal, with the
 residuals' correlation, so one table of null draws serves the whole scan. Variants for which that would be
-more than about 10% off are resampled instead.
+more than about 20% off are resampled instead.
 """
 
 import math
@@ -26,7 +26,7 @@ from rvtool.stats.resample import LN10, LOG_FLOOR, tail_probability
 from rvtool.stats.tail_draws import tail_draws
 
 LAYER_VARIANCE = 3.0  # the relative variance that one layer of the table adds, times its number of chains
-TABLE_ERROR = 0.1  # in log p
+TABLE_ERROR = 0.2  # in log p, for the least normal trait alone
 
 
 @dataclass(frozen=True)
@@ -192,7 +192,9 @@ class Mtaf:
     def _refined(self, variant: Block, p: PValue, mismatch: float, divisor: Array, seed: int) -> PValue:
         """The table's p-value if it is good enough for this variant, or else the permutation one."""
         pool, depth, variance = self.null.pool, max(-p.log, 2.0), float(np.median(divisor) ** 2)
-        error = normal_error(pool, variant, depth, variance)[0] + depth * mismatch
+        # The one skewed trait that could mislead the table does not carry the other traits' noise.
+        alone = depth + (3 - len(divisor)) / 2
+        error = normal_error(pool, variant, alone, variance)[0] + depth * mismatch
         if error <= TABLE_ERROR + 0.0002 * depth**2:
             return p
         null = PermutationNull(pool, variant, depth, variance, whole=True).with_statistic(
