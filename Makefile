@@ -1,14 +1,22 @@
 PYTHON ?= python3
+BASE ?= HEAD
 BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --only-binary :all:
 READY := .venv/.installed
+DEV := .venv/.installed-dev
 
-.PHONY: install demo test validate bench
+.PHONY: install demo test validate bench bench-check
 
 install: $(READY)
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --only-binary :all: --editable '.[dev]'
+	$(PIP) --editable .
+	touch $@
+
+# pandas-plink has no wheel that installs beside cyvcf2, so this step needs a C compiler.
+$(DEV): $(READY)
+	$(PIP) --no-binary pandas-plink --editable '.[dev,grm,cluster]'
 	touch $@
 
 demo: $(READY)
@@ -17,19 +25,19 @@ demo: $(READY)
 		--covar demo/cohort.covar.tsv --out demo/results
 	@echo "The planted genes were:" $$(cat demo/cohort.planted.txt)
 
-test: $(READY)
+test: $(DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/python -m benchmarks.check --results-only
 	$(BIN)/python -m benchmarks.validation --level quick
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses 2
 
-validate: $(READY)
+validate: $(DEV)
 	$(BIN)/python -m benchmarks.validation
 
-bench: $(READY)
+bench: $(DEV)
 	$(BIN)/python -m benchmarks.speed
-	$(BIN)/python -m benchmarks.inputs
-	$(BIN)/python -m benchmarks.lasso_draw
-	$(BIN)/python -m benchmarks.hard_genes
-	$(BIN)/python -m benchmarks.sage
+
+bench-check: $(READY)
+	$(BIN)/python -m benchmarks.check --base $(BASE)

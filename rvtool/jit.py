@@ -4,11 +4,14 @@ numba's cache does not notice a change in another file, so compiled functions th
 must share a module.
 """
 
+import logging
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import ir
+from numba.core import event
 from numba.cpython.unsafe import numbers
 from numba.extending import intrinsic
 
@@ -23,6 +26,23 @@ def jit(function: Function) -> Function:
         return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:
         return cast(Function, numba.njit(**options)(function))
+
+
+class _Announcer(event.Listener):
+    said = False
+
+    def on_start(self, _: Any) -> None:
+        if not self.said:
+            logging.getLogger(__name__).info("compiling the inner loops; later runs will find them cached")
+        self.said = True
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+def announce_compiling() -> AbstractContextManager[Any]:
+    """Explain the pause in a first run."""
+    return cast(AbstractContextManager[Any], event.install_listener("numba:compile", _Announcer()))
 
 
 def _prefetch(_: Any, address: Any) -> Any:

@@ -27,3 +27,11 @@ def cohort(tmp_path_factory):
         prefix, ["vcf", "bcf", "bed", "pgen"], Design(samples=2001, genes=40, planted=2, missing=0.01)
     )
     return prefix
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    """Make even a small scan have many batches, and use the pool."""
+    monkeypatch.setattr("rvtool.scan.batches.POOL_SECONDS", 0)
+    monkeypatch.setattr("rvtool.scan.shards.BATCH_WORK", 150)
+    monkeypatch.setattr("rvtool.genotypes.bgzf.MIN_PART_BYTES", 1)

@@ -51,3 +51,11 @@ def variant_ids(gene):
 
 def genotypes(gene):
     return np.column_stack([variants()[name] for name in variant_ids(gene)])
+
+
+def kinship():
+    rows = read_tsv(FOLDER / "kinship.tsv")
+    first, second = (np.array([int(row[side][1:]) - 1 for row in rows]) for side in ("id1", "id2"))
+    matrix = np.zeros((2000, 2000))
+    matrix[first, second] = matrix[second, first] = [float(row["value"]) for row in rows]
+    return matrix

@@ -41,7 +41,11 @@ def _variants(rng, kind, ancestry, count):
             sum((rng.random((N, count), np.float32) < frequency).view(np.int8) for _ in "ab"), max_maf=0.5
         )
     carriers = [
-        rng.choice(N // 10 if ancestry and j % 2 else N, rng.integers(5, 21), replace=False)
+        rng.choice(
+            N // 10 if ancestry and j % 2 else N,
+            rng.integers(*{"rare": (5, 21), "uncommon": (21, 100)}[kind]),
+            replace=False,
+        )
         for j in range(count)
     ]
     bounds = np.cumsum([0, *map(len, carriers)])
@@ -174,7 +178,7 @@ def power(row, replicates=300):
 
 
 def checks(full):
-    for kind, ancestry in itertools.product(("rare", "common"), (False, True)):
+    for kind, ancestry in itertools.product(("rare", "uncommon", "common"), (False, True)):
         yield f"bulk mtaf {kind}", bulk, (kind, ancestry, 100_000 if full else 50_000)
     for ancestry in (False, True):
         yield "tail mtaf", tail, (ancestry, *((100_000_000, 2.5e-6) if full else (20_000_000, 1e-5)))

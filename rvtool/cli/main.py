@@ -1,6 +1,7 @@
 """The `rvtool` command, and the boundary that turns expected failures into one message."""
 
 import os
+import signal
 import sys
 from typing import Any
 
@@ -8,12 +9,23 @@ import click
 
 from rvtool import __version__
 from rvtool.cli.kbac import kbac
+from rvtool.cli.merge import merge
 from rvtool.cli.mtaf import mtaf
 from rvtool.cli.multiskat import multiskat
 from rvtool.cli.pomskat import pomskat
 from rvtool.cli.regtest import regtest
+from rvtool.cli.report import report
 from rvtool.cli.simulate import simulate
 from rvtool.errors import DataError
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, as a batch system sends at a job's time limit."""
+
+
+def _terminate(*_: object) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a second one must not cut the clean-up short
+    raise Terminated
 
 
 class Commands(click.Group):
@@ -29,6 +41,11 @@ class Commands(click.Group):
             raise click.ClickException(
                 f"{error.filename or 'cannot write'}: {error.strerror or error}"
             ) from None
+        except MemoryError:
+            raise click.ClickException("out of memory. Ask for more, or use fewer --jobs") from None
+        except Terminated:
+            click.echo("Terminated.", err=True)
+            sys.exit(143)
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
             sys.exit(130)
@@ -36,7 +53,7 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[multiskat, mtaf, pomskat, kbac, regtest, simulate],
+    commands=[multiskat, mtaf, pomskat, kbac, regtest, merge, report, simulate],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110, "show_default": True},
 )
 @click.version_option(__version__, prog_name="rvtool")
@@ -48,4 +65,5 @@ def main() -> None:
     # BLAS starts its threads on import, and idle ones spin. The parallel work here is across genes.
     for variable in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"):
         os.environ[variable] = "1"
+    signal.signal(signal.SIGTERM, _terminate)
     cli(prog_name="rvtool")

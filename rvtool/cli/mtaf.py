@@ -42,10 +42,12 @@ def mtaf(by: str | None, **options: Any) -> None:
     from rvtool.scan.run import run_scan
     from rvtool.scan.settings import Method
 
-    grouped = settings.grouping != GroupingOptions() or bool(options["gene"] or options["weights"])
+    grouped = settings.grouping != GroupingOptions() or bool(
+        options["gene"] or options["weights"] or options["collapse_mac"]
+    )
     if by == "variant" and grouped:
         raise click.UsageError(
-            "--by variant takes no grouping, mask, --gene or --weights; narrow it with --region."
+            "--by variant takes no grouping, mask, --gene, --weights or --collapse-mac; narrow it with --region."
         )
     by = by or ("gene" if grouped else "variant")
     if by == "variant":

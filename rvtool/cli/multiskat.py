@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from rvtool.cli.options import ScanCommand, refine_option, settings_from, transform_option, weights_option
-from rvtool.cli.types import comma_list
+from rvtool.cli.types import FILE, comma_list
 
 BUILT_IN = ("hom", "het", "phc", "pcsel", "v2")
 
@@ -19,10 +19,19 @@ BUILT_IN = ("hom", "het", "phc", "pcsel", "v2")
     metavar="A,B",
     help=f"Trait kernels: {', '.join(BUILT_IN)}, or a file with a traits-by-traits matrix.",
 )
+@click.option(
+    "--kinship",
+    type=FILE,
+    metavar="FILE",
+    help="Relatedness: GCTA, PLINK, SAIGE or KING, or a table of id1, id2 and twice the kinship.",
+)
+@click.option("--per-trait", is_flag=True, help="Add SKAT, burden and SKAT-O for each trait, and minPhen.")
 @weights_option("1,25")
 @transform_option
 @refine_option
-def multiskat(kernel: tuple[str, ...], transform: str, refine_below: float, **shared: Any) -> None:
+def multiskat(
+    kernel: tuple[str, ...], transform: str, refine_below: float, per_trait: bool, **shared: Any
+) -> None:
     """Test each gene against one or more continuous traits with Multi-SKAT.
 
     `p` combines SKAT and burden tests over the trait kernels.
@@ -47,12 +56,21 @@ def multiskat(kernel: tuple[str, ...], transform: str, refine_below: float, **sh
             },
             transform=transform,
             refine_below=refine_below,
+            kinship=study.kinship,
+            per_trait=per_trait,
             trait_names=study.trait_names,
             covariate_names=study.covariate_names,
         )
 
-    own = {"kernel": kernel, "transform": transform, "refine_below": refine_below}
-    run_scan(Method("multiskat", [CONTINUOUS], True, fit, (1, 25), own), settings)
+    def describe(engine: MultiSkat) -> dict[str, Any]:
+        return {name: part.tolist() for name, part in zip(("V_g", "V_e"), engine.variance_components or ())}
+
+    own = {"kernel": kernel, "transform": transform, "refine_below": refine_below, "per_trait": per_trait}
+    files = [("kernel", path) for path in sources.values() if path]
+    method = Method(
+        "multiskat", [CONTINUOUS], True, fit, (1, 25), own, eliminates=True, inputs=files, describe=describe
+    )
+    run_scan(method, settings)
 
 
 def _kernel_sources(kernels: tuple[str, ...]) -> dict[str, Path | None]:

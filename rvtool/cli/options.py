@@ -16,12 +16,20 @@ from rvtool.cli.types import (
     comma_list,
     load_config,
     one_source,
+    output_prefix,
+    parse_shard,
 )
 
 if TYPE_CHECKING:
     from rvtool.scan.settings import Settings
 
 Decorator = Callable[[Any], Any]
+
+out_option = option(
+    "--out", callback=output_prefix, required=True, metavar="PREFIX", help="Start of the output files' names."
+)
+no_plots_option = option("--no-plots", is_flag=True, help="Leave out the plots and the HTML report.")
+quiet_option = option("--quiet", is_flag=True, help="Print only warnings and errors.")
 
 SECTIONS: dict[str, list[Decorator]] = {
     "Genotypes (one kind; repeat it for several files)": [
@@ -109,9 +117,33 @@ SECTIONS: dict[str, list[Decorator]] = {
             "--region", multiple=True, metavar="CHROM[:START-END]", help="Use only variants here. Repeatable."
         ),
         comma_list("--gene", metavar="A,B", help="Test only these genes."),
+        option(
+            "--collapse-mac",
+            type=Number(0),
+            default=0,
+            metavar="N",
+            help="Pool a test's variants of at most N minor alleles into one.",
+        ),
+    ],
+    "Follow-up": [
+        comma_list(
+            "--condition", metavar="A,B", help="Variants to add to the covariates: IDs, or CHROM:POS:REF:ALT."
+        ),
+        option("--condition-list", type=FILE, metavar="FILE", help="The same, one on a line."),
+        option(
+            "--hit-p",
+            type=Number(0, 1, min_open=True),
+            metavar="P",
+            help="The threshold for a hit. [default: 0.05 / genes, or / single variants]",
+        ),
+        option(
+            "--retest-all",
+            is_flag=True,
+            help="Test a hit afresh without each of its variants, not only the influential ones.",
+        ),
     ],
     "Run": [
-        option("--out", type=str, required=True, metavar="PREFIX", help="Start of the output files' names."),
+        out_option,
         option(
             "--config",
             type=FILE,
@@ -128,10 +160,20 @@ SECTIONS: dict[str, list[Decorator]] = {
             metavar="N",
             help="Worker processes. [default: the CPUs available]",
         ),
+        option("--scheduler", metavar="ADDRESS", help="Use the workers of this Dask scheduler."),
+        option(
+            "--shard",
+            callback=parse_shard,
+            metavar="I/N",
+            help="Do the I-th of N equal parts, for `rvtool merge`.",
+        ),
+        option(
+            "--resume", is_flag=True, help="Go on from an unfinished run's checkpoints, if there are any."
+        ),
         option("--dry-run", is_flag=True, help="Report samples, genes and masks, and test nothing."),
-        option("--no-plots", is_flag=True, help="Write the tables alone."),
+        no_plots_option,
         option("--write-samples", is_flag=True, help="List the analysed samples in OUT.samples.tsv."),
-        option("--quiet", is_flag=True, help="Print only warnings and errors."),
+        quiet_option,
     ],
 }
 
@@ -159,6 +201,14 @@ def weights_option(default: str) -> Decorator:
     )
 
 
+def _refuse_kinship(ctx: click.Context, param: click.Parameter, value: str | None) -> None:
+    if value is not None:
+        raise click.UsageError(
+            f"`rvtool {ctx.command.name}` needs unrelated samples, so it cannot use --kinship. Leave relatives out "
+            "with --remove, or test continuous traits with `rvtool multiskat`."
+        )
+
+
 class ScanCommand(click.Command):
     """A command with the shared options, which its help lists by section after its own."""
 
@@ -170,6 +220,8 @@ class ScanCommand(click.Command):
             for decorator in decorators:
                 decorator(self)
             self.sections[title] = self.params[before:]
+        if not any(param.name == "kinship" for param in self.params):
+            option("--kinship", hidden=True, expose_value=False, callback=_refuse_kinship)(self)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, params in self.sections.items():
@@ -184,14 +236,9 @@ def settings_from(values: dict[str, Any]) -> "Settings":
     one_source(values, GROUPING_SOURCES)
     if values["weights_col"] and not values["anno_file"]:
         raise click.UsageError("--weights-col needs --anno-file.")
-    out = FILE.convert(values["out"], None, None)
-    if not values["out"] or values["out"].endswith(("/", ".")):
-        raise click.UsageError(
-            "--out is the start of the files' names, such as results/lipids, not a folder."
-        )
 
     from rvtool.cohort.samples import CohortOptions
-    from rvtool.genotypes.genome import Region
+    from rvtool.genome import Region
     from rvtool.grouping.choose import GroupingOptions
     from rvtool.scan.settings import Filters, GenotypeOptions, RunOptions, Settings
 
@@ -201,7 +248,7 @@ def settings_from(values: dict[str, Any]) -> "Settings":
     except ValueError as error:
         raise click.UsageError(f"--region {error}.") from None
     masks = click.get_current_context().meta.get(MASK_TABLES, {})
-    given = {name: value for name, value in values.items() if value != ()} | {"out": out, "masks": masks}
+    given = {name: value for name, value in values.items() if value != ()} | {"masks": masks}
 
     def group(kind: Any) -> Any:
         return kind(

@@ -1,5 +1,6 @@
 """Option types: comma-separated lists, bounded numbers, and the config file."""
 
+import re
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
@@ -41,6 +42,19 @@ def comma_list(
         return tuple(values if length else dict.fromkeys(values))
 
     return click.option(*names, multiple=True, callback=split, **attributes)
+
+
+def output_prefix(ctx: click.Context, param: click.Parameter, text: str) -> Path:
+    if not text or text.endswith(("/", ".")):
+        raise click.BadParameter("it is the start of the files' names, such as results/lipids, not a folder.")
+    return Path(text)
+
+
+def parse_shard(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    match = re.fullmatch(r"(\d{1,6})/(\d{1,6})", text or "")
+    if text is not None and not (match and 1 <= int(match[1]) <= int(match[2])):
+        raise click.BadParameter(f"{text!r} is not I/N with I from 1 to N, such as 3/20.")
+    return (int(match[1]), int(match[2])) if match else None
 
 
 def load_config(ctx: click.Context, param: click.Parameter, path: Path | None) -> None:

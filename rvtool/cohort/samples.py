@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from rvtool.cohort.traits import Trait, read_trait
 from rvtool.cohort.values import labels
 from rvtool.errors import DataError, examples
 from rvtool.text import bad_line, rows
+
+if TYPE_CHECKING:
+    from rvtool.cohort.kinship import Kinship
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +37,7 @@ class CohortOptions:
     sex_name: str | None = None
     keep: Path | None = None
     remove: Path | None = None
+    kinship: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,7 @@ class Study:
     covariates: Array
     covariate_names: list[str]
     left_out: dict[str, int]  # samples, by cause
+    kinship: Any = None  # samples x samples
 
     @property
     def name(self) -> str:
@@ -65,7 +71,9 @@ class Cohort:
     traits: list[Trait]
     covariates: list[Covariate]
     sex: Array | None
-    excluded: dict[str, Array] = field(default_factory=dict)
+    excluded: dict[str, Array]
+    ids: Sequence[str]
+    kinship: "Kinship | None"
 
     def study(self, traits: Sequence[Trait]) -> Study:
         items: list[Trait | Covariate] = [*traits, *self.covariates]
@@ -89,7 +97,10 @@ class Cohort:
             [covariate.take(samples) for covariate in self.covariates], len(samples)
         )
         log.info(f"  covariates: {', '.join(names) or 'none'}")
-        return Study(samples, own, matrix, names, left_out)
+        kinship = (
+            self.kinship.among([self.ids[index] for index in samples.tolist()]) if self.kinship else None
+        )
+        return Study(samples, own, matrix, names, left_out, kinship)
 
 
 def load_cohort(options: CohortOptions, genotyped: Sequence[str], accepted: Sequence[str]) -> Cohort:
@@ -126,6 +137,8 @@ def load_cohort(options: CohortOptions, genotyped: Sequence[str], accepted: Sequ
         row_of[table] = _match(table, ids, genotyped)
         excluded[f"not in {table.path.name}"] = row_of[table] < 0
 
+    kinship = _load_kinship(options, genotyped, excluded) if options.kinship else None
+
     def aligned(values: Array, table: Table) -> Array:
         return np.where(row_of[table] < 0, np.nan, values[row_of[table]])
 
@@ -143,7 +156,22 @@ def load_cohort(options: CohortOptions, genotyped: Sequence[str], accepted: Sequ
         [Covariate(item.name, aligned(item.values, covar), item.levels) for item in covariates],
         None if sex is None else np.nan_to_num(sex).astype(np.int8),
         excluded,
+        genotyped,
+        kinship,
     )
+
+
+def _load_kinship(options: CohortOptions, genotyped: Sequence[str], excluded: dict[str, Array]) -> "Kinship":
+    from rvtool.cohort.kinship import read_kinship  # scipy.sparse is slow to import
+
+    assert options.kinship
+    kinship = read_kinship(options.kinship, options.id_column == JOINED_ID)
+    listed = _listed(options.kinship, set(kinship.ids), genotyped)
+    if kinship.lists_everyone:
+        excluded["not in --kinship"] = ~listed
+    elif not listed.all():
+        log.info(f"  the other {(~listed).sum()} genotyped samples are taken as unrelated")
+    return kinship
 
 
 def _match(table: Table, ids: list[str], genotyped: Sequence[str]) -> Array:
@@ -196,15 +224,20 @@ def _listed_samples(options: CohortOptions, genotyped: Sequence[str]) -> dict[st
                     path, number, f"{width} fields (IID, or FID and IID) like the first row", fields
                 )
             ids.add("_".join(fields[:2]) if options.id_column == JOINED_ID else fields[:2][-1])
-        _refuse_near_misses(path, ids.difference(genotyped), (name for name in genotyped if name not in ids))
-        listed = np.array([name in ids for name in genotyped])
-        log.info(f"{path}: {len(ids)} samples, {listed.sum()} of them genotyped")
-        if ids and not listed.any():
-            raise DataError(
-                f"{path} names no genotyped sample: it has {examples(sorted(ids))}, not {examples(genotyped)}"
-            )
-        excluded[cause] = listed != keeps
+        excluded[cause] = _listed(path, ids, genotyped) != keeps
     return excluded
+
+
+def _listed(path: Path, ids: set[str], genotyped: Sequence[str]) -> Array:
+    """Which genotyped samples a file names."""
+    _refuse_near_misses(path, ids.difference(genotyped), (name for name in genotyped if name not in ids))
+    listed = np.array([name in ids for name in genotyped])
+    log.info(f"{path}: {len(ids)} samples, {listed.sum()} of them genotyped")
+    if ids and not listed.any():
+        raise DataError(
+            f"{path} names no genotyped sample: it has {examples(sorted(ids))}, not {examples(genotyped)}"
+        )
+    return listed
 
 
 def _read_sex(column: Column) -> Array:

@@ -20,8 +20,10 @@ from rvtool.arrays import Array
 from rvtool.engines.kbac_rivals import RIVALS, Sides
 from rvtool.errors import DataError, one_of
 from rvtool.jit import jit
-from rvtool.stats.block import Block
+from rvtool.stats.block import MAX_VARIANTS, Block
 from rvtool.stats.counts import CountSampler, Totals
+from rvtool.stats.effects import Effect, ordinal_effects
+from rvtool.stats.leave_out import totals_without
 from rvtool.stats.linear import as_columns, column_names
 from rvtool.stats.odds_ratio import LogOddsRatio, log_odds_ratio
 from rvtool.stats.ordinal import fit_ordinal, level_codes
@@ -97,6 +99,7 @@ class Kbac:
     """
 
     notes = ()
+    max_columns = MAX_VARIANTS
 
     def __init__(
         self,
@@ -122,7 +125,7 @@ class Kbac:
         self.null = fit_ordinal(codes, design, trait_name, column_names(covariate_names, design))
         self.n_cases, self.n_samples = int(codes.sum()), len(codes)
         self.status_and_chance = np.column_stack([codes, self.null.mean]).astype(np.float32)
-        self.rivals = tuple(RIVALS) if compare else ()
+        self.rivals, self.trait_names = tuple(RIVALS) if compare else (), [trait_name]
         self.columns = (
             *("statistic", "n_patterns", "case_carriers", "control_carriers"),
             *("odds_ratio", "odds_ratio_low", "odds_ratio_high", "p_mid"),
@@ -155,6 +158,17 @@ class Kbac:
             log_odds_ratio(self.null, block.carriers, np.ones(len(block.carriers)), interval=True),
             {name: run(RIVALS[name](patterns, self.n_cases, n_controls))[1] for name in self.rivals},
         )
+
+    def variant_effects(self, block: Block) -> list[list[Effect]]:
+        return ordinal_effects(self.null, block)
+
+    def depths_without(self, block: Block) -> Array:
+        """Those of the count of case carriers, which the statistic follows closely: a binomial deviance."""
+        sample, variant, _ = block.called().entries()
+        columns = (self.null.outcome[sample], self.null.mean[sample], np.ones(len(sample)))
+        cases, expected, size = (totals_without(np.bincount(variant, x, block.n_variants)) for x in columns)
+        sides = np.array([[cases, expected], [size - cases, size - expected]]).clip(1e-9)
+        return (sides[:, 0] * np.log(sides[:, 0] / sides[:, 1])).sum(axis=0)
 
     def _odds_if_called(self, block: Block, patterns: Patterns) -> Array | None:
         """How being called at a pattern's sites changes the odds of being a case.

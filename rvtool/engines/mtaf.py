@@ -8,7 +8,7 @@ more than about 20% off are resampled instead.
 import math
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,16 +17,19 @@ from scipy.special import ndtri
 from rvtool.arrays import Array
 from rvtool.errors import DataError, Untestable, one_of
 from rvtool.stats.adaptive_fisher import Ranks, Workflow
-from rvtool.stats.block import Block
+from rvtool.stats.block import MAX_VARIANTS, Block
+from rvtool.stats.effects import Effect, LinearEffects, effect_cells, effect_columns, ordinal_effect
+from rvtool.stats.leave_out import totals_without
 from rvtool.stats.linear import as_columns, column_names
 from rvtool.stats.mixed_traits import MixedNull
-from rvtool.stats.permutation import PermutationNull, normal_error
+from rvtool.stats.permutation import PermutationNull, normal_gaps
 from rvtool.stats.pvalue import PValue, as_probability
 from rvtool.stats.resample import LN10, LOG_FLOOR, tail_probability
+from rvtool.stats.scores import LinearModel
 from rvtool.stats.tail_draws import tail_draws
 
 LAYER_VARIANCE = 3.0  # the relative variance that one layer of the table adds, times its number of chains
-TABLE_ERROR = 0.2  # in log p, for the least normal trait alone
+TABLE_ERROR = 0.2  # in log p
 
 
 @dataclass(frozen=True)
@@ -35,12 +38,13 @@ class MtafResult:
     log_p_parts: dict[str, float]  # "original", "pca", "binary" and "permutation", as far as they apply
     z: dict[str, float]  # for the minor allele, on each trait as given
     top_traits: tuple[str, ...]  # those with p <= 0.05 / traits, or else the strongest one
+    effects: dict[str, Effect] = field(default_factory=dict)  # of a gene, for each minor allele carried
 
     def row(self) -> dict[str, object]:
         row: dict[str, object] = dict.fromkeys(("p_original", "p_pca", "p_binary"))
         row.update((f"p_{name}", as_probability(value)) for name, value in self.log_p_parts.items())
         row.update((f"z_{name}", value) for name, value in self.z.items())
-        return row | {"top_traits": ",".join(self.top_traits)}
+        return row | {"top_traits": ",".join(self.top_traits)} | effect_cells(self.effects)
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,8 @@ class Mtaf:
     trait_names, covariate_names : for results and messages
     """
 
+    max_columns = MAX_VARIANTS
+
     def __init__(
         self,
         traits: ArrayLike,
@@ -92,7 +98,7 @@ class Mtaf:
             raise DataError(
                 "the null table needs at least 1,000 draws, and the permutation test at least 100"
             )
-        self.names = list(column_names(trait_names, values))
+        self.names = self.trait_names = list(column_names(trait_names, values))
         self.sign = np.where(
             np.isin(self.names, [one_of("trait to flip", name, self.names) for name in flip]), -1, 1
         )
@@ -102,11 +108,13 @@ class Mtaf:
         self.refine_below, self.permutations = refine_below, permutations
         self.table_draws, self.table_seed = table_draws, table_seed % 2**63
         self.notes = self.null.pool.notes
-        self.columns = (
+        self.variant_columns = (
             *("p_original", "p_pca", "p_binary", *["p_permutation"] * bool(permutations)),
             *(f"z_{name}" for name in self.names),
             "top_traits",
         )
+        self.columns = (*self.variant_columns, *effect_columns(self.names))
+        self.linear = self.null.linear and LinearEffects(LinearModel(self.null.linear), self.null.pool)
         correlation = np.atleast_2d(np.corrcoef(self.null.residuals.T))
         variances, vectors = (part[..., -len(self.names) :] for part in np.linalg.eigh(correlation))
         self.root = (vectors * np.sqrt(variances.clip(0))).T
@@ -131,14 +139,32 @@ class Mtaf:
         variances = np.diagonal(self.null.pool.covariances, 0, 1, 2)
         self.spread = variances / np.average(variances, axis=0, weights=self.null.pool.sizes)
         self.spread[:, self.null.binary] = 1
+        own = self.null.residuals[:, : len(self.names)]
+        skew = np.abs(np.einsum("ik,ik,ik->k", own, own, own)) / len(own) + 0.01
+        self.relative_skew = skew / skew.max()
 
     def test(self, block: Block, *, seed: int = 0) -> MtafResult:
         """Test a gene's weighted burden."""
-        block.check(len(self.null.residuals), limit=block.n_variants)
+        block.check(len(self.null.residuals))
         (result,) = self.test_variants(block.collapsed(), seed=seed)
         if result is None:
             raise Untestable("the weighted genotypes do not vary once the covariates are removed")
-        return result
+        effects = self._effects(block, self.linear.of_burden(block) if self.linear else [])
+        return replace(result, effects=dict(zip(self.names, effects)))
+
+    def variant_effects(self, block: Block) -> list[list[Effect]]:
+        linear = self.linear.of_variants(block) if self.linear else [[]] * block.n_variants
+        return [self._effects(block.select(np.array([j])), own) for j, own in enumerate(linear)]
+
+    def _effects(self, block: Block, linear: list[Effect]) -> list[Effect]:
+        found = [*linear, *(ordinal_effect(fit, block) for fit in self.null.logistic)]
+        return [found[k] for k in np.argsort(self.null.continuous + self.null.binary)]
+
+    def depths_without(self, block: Block) -> Array:
+        z, divisor, _ = self.null.z_scores(block)
+        spread = np.nan_to_num(divisor) * block.weight[:, None]
+        scores, variance = totals_without(np.nan_to_num(z) * spread), totals_without(spread**2)
+        return self.workflow.combined(scores / np.sqrt(variance.clip(1e-9)))
 
     def test_variants(self, block: Block, *, seed: int = 0) -> list[MtafResult | None]:
         """Test each variant alone. One that the covariates wholly explain gets None."""
@@ -192,9 +218,9 @@ class Mtaf:
     def _refined(self, variant: Block, p: PValue, mismatch: float, divisor: Array, seed: int) -> PValue:
         """The table's p-value if it is good enough for this variant, or else the permutation one."""
         pool, depth, variance = self.null.pool, max(-p.log, 2.0), float(np.median(divisor) ** 2)
-        # The one skewed trait that could mislead the table does not carry the other traits' noise.
-        alone = depth + (3 - len(divisor)) / 2
-        error = normal_error(pool, variant, alone, variance)[0] + depth * mismatch
+        # A skewed trait misleads the table only when it drives the signal, and then it does so alone.
+        even, odd = normal_gaps(pool, variant, depth + (3 - len(divisor)) / 2, variance)
+        error = even[0] + math.log(np.cosh(min(odd[0], 50) * self.relative_skew).mean()) + depth * mismatch
         if error <= TABLE_ERROR + 0.0002 * depth**2:
             return p
         null = PermutationNull(pool, variant, depth, variance, whole=True).with_statistic(

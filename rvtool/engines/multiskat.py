@@ -1,43 +1,47 @@
 """Multi-SKAT: rare variants against several continuous traits (Dutta et al. 2019).
 
-    Q = trace(S' Sigma_G S V^-1 Sigma_P V^-1)        equation 4
-
-S = G'R holds the scores (variants x traits) and V is the covariance of the residuals R. Sigma_G is WW
-for SKAT and W11'W for the burden test. Under the null Q is a mixture of chi-squares, whose weights are
-the products of an eigenvalue on the genotype side with one on the trait side.
+kernel_tests.py has the statistics. This module fits the null model and refines small p-values.
 """
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from rvtool.arrays import Array
-from rvtool.engines.trait_kernels import DEFAULT_KERNELS, TraitKernels
-from rvtool.stats.block import Block
-from rvtool.stats.copula import log_min_p
+from rvtool.engines.elimination import eliminate
+from rvtool.engines.kernel_tests import Evaluation, KernelTests
+from rvtool.engines.trait_kernels import DEFAULT_KERNELS
+from rvtool.errors import DataError
+from rvtool.stats.block import MAX_COLUMNS, Block
+from rvtool.stats.effects import Effect, LinearEffects, effect_cells, effect_columns
 from rvtool.stats.linear import as_columns, column_names, fit_linear
-from rvtool.stats.mixture import TailCurve, eigenvalues, log_tail
+from rvtool.stats.mixture import TailCurve
 from rvtool.stats.permutation import PermutationNull, ResidualPool
 from rvtool.stats.pvalue import PValue, as_probability
+from rvtool.stats.related import RelatedModel
 from rvtool.stats.resample import tail_probability
+from rvtool.stats.scores import LinearModel
 
-SPREAD_TOLERANCE = 0.15  # carriers whose log variance is further than this from the cohort's are resampled
+CACHED_SUBSETS = 256
 
 
 @dataclass(frozen=True)
 class MultiSkatResult:
     """`q` and `log_p` are keyed like "skat_hom" and "burden_het"; `log_p` also has the copula's
-    "minp_skat", "minp_burden" and "minp_com". `p` is the p-value to report."""
+    "minp_skat", "minp_burden" and "minp_com", and any per-trait tests. `p` is the p-value to report."""
 
     p: PValue
     q: dict[str, float]
     log_p: dict[str, float]
+    effects: dict[str, Effect]  # on each trait, for each minor allele carried
 
     def row(self) -> dict[str, float]:
-        return {f"p_{name}": as_probability(value) for name, value in self.log_p.items()}
+        p_values = {f"p_{name}": as_probability(value) for name, value in self.log_p.items()}
+        return p_values | effect_cells(self.effects)
 
 
 class MultiSkat:
@@ -51,8 +55,13 @@ class MultiSkat:
         matrix, with None for a built-in kernel
     transform : "rint", "rint-residuals" or "none"
     refine_below : resample when the copula's p-value is below this; 0 never resamples
-    trait_names, covariate_names : for messages
+    kinship : a samples x samples NumPy or SciPy sparse array of twice the kinship coefficients
+    variance_components : (V_g, V_e) in place of their REML estimates. The traits then keep their units
+    per_trait : also run SKAT, burden and SKAT-O on each trait
+    trait_names, covariate_names : for results and messages
     """
+
+    max_columns = MAX_COLUMNS
 
     def __init__(
         self,
@@ -62,84 +71,131 @@ class MultiSkat:
         kernels: Sequence[str] | Mapping[str, ArrayLike | None] = DEFAULT_KERNELS,
         transform: str = "rint",
         refine_below: float = 0.05,
+        kinship: Any = None,
+        variance_components: tuple[ArrayLike, ArrayLike] | None = None,
+        per_trait: bool = False,
         trait_names: Sequence[str] = (),
         covariate_names: Sequence[str] = (),
     ) -> None:
         values = as_columns(traits, "traits")
         design = as_columns(covariates, "covariates", len(values))
-        null = fit_linear(values, design, transform, column_names(trait_names, values))
-        self.kernels = TraitKernels(null.correlation, kernels)
-        self.refine_below = refine_below
-        whitened = null.residuals @ self.kernels.whiten
-        self.n_traits = whitened.shape[1]
-        self.notes: list[str] = []
-        self.table = np.hstack([whitened, null.basis])
-        if refine_below > 0:
-            spreads = np.hstack([null.residuals, whitened])
-            self.pool = ResidualPool.of(
-                whitened, spreads, null.basis, design, column_names(covariate_names, design)
-            )
-            self.notes = self.pool.notes
-            self.burden_curves = [TailCurve(weights) for weights in self.kernels.eigenvalues]
-            # Each kernel's expected statistic in each stratum, relative to the whole cohort.
-            cohort = self.kernels.of_squares(np.eye(self.n_traits))
-            self.spread = np.array([self.kernels.of_squares(part) / cohort for part in self.pool.covariances])
-        tests = [f"{side}_{name}" for side in ("skat", "burden") for name in self.kernels.names]
-        self.tests = (*tests, "minp_skat", "minp_burden", "minp_com")
-        self.columns = tuple(f"p_{name}" for name in self.tests)
+        self.trait_names, self.refine_below = column_names(trait_names, values), refine_below
+        null = fit_linear(values, design, transform, self.trait_names)
+        if kinship is None and variance_components is not None:
+            raise DataError("variance_components need a kinship matrix")
+        self.model = (
+            LinearModel(null) if kinship is None else RelatedModel(null, kinship, variance_components)
+        )
+        self.given_kernels = dict(kernels) if isinstance(kernels, Mapping) else dict.fromkeys(kernels)
+        self.tests = KernelTests(self.model.axes(), self.given_kernels)
+        self._subsets: dict[tuple[int, ...], KernelTests] = {}
+
+        # Relatives cannot be permuted, so their small p-values come from a stand-in study of unrelated people.
+        null = self.model.null
+        self.plain = self.model if kinship is None else LinearModel(null)
+        self.plain_tests = (
+            self.tests if kinship is None else KernelTests(self.plain.axes(), self.given_kernels)
+        )
+        own = self.plain_tests.kernels
+        whitened = null.residuals @ own.whiten
+        spreads = np.hstack([null.residuals, whitened])
+        self.pool = ResidualPool.of(
+            whitened, spreads, null.basis, design, column_names(covariate_names, design)
+        )
+        self.burden_curves = [TailCurve(weights) for weights in own.eigenvalues]
+        # Each kernel's expected statistic in each stratum, relative to the whole cohort.
+        cohort = own.of_squares(np.eye(len(own.whiten)))
+        self.spread = np.array([own.of_squares(part) / cohort for part in self.pool.covariances])
+
+        self.effects = LinearEffects(self.model, self.pool)
+        self.notes = [*self.model.notes, *self.pool.notes]
+        names = [f"{side}_{name}" for side in ("skat", "burden") for name in own.names]
+        self.names, self.per_trait = [*names, "minp_skat", "minp_burden", "minp_com"], None
+        if per_trait:
+            from rvtool.engines.per_trait import PerTrait
+
+            self.per_trait = PerTrait(self.model, self.pool, self.trait_names, refine_below)
+            if clash := set(self.names).intersection(self.per_trait.tests):
+                raise DataError(
+                    f"a trait and a kernel would share the column p_{min(clash)}; rename the trait"
+                )
+            self.names += self.per_trait.tests
+        self.columns = (*(f"p_{name}" for name in self.names), *effect_columns(self.trait_names))
+
+    @property
+    def variance_components(self) -> tuple[Array, Array] | None:
+        """V_g and V_e, in the units of the transformed traits."""
+        return (self.model.genetic, self.model.residual) if isinstance(self.model, RelatedModel) else None
 
     def test(self, block: Block, *, seed: int = 0) -> MultiSkatResult:
-        block.check(len(self.table))
-        projected = block.project(self.table) * block.weight[:, None]
-        scores, fit = projected[:, : self.n_traits], projected[:, self.n_traits :]
-        gram = block.gram() * np.outer(block.weight, block.weight)
-        covariance = gram - fit @ fit.T
-        spectrum = eigenvalues(covariance, np.trace(gram))
-        with_burden = covariance.sum(axis=0)
-        burden_variance = with_burden.sum()
-        has_burden = burden_variance > 1e-10 * gram.sum()
-
-        stacked = np.vstack([scores, scores.sum(axis=0) * has_burden]).T[:, :, None]
-        q = self._statistics(stacked)[:, 0]
-        sides = (spectrum, np.array([burden_variance if has_burden else spectrum[0]]))
-        mixtures = [np.outer(side, own).ravel() for side in sides for own in self.kernels.eigenvalues]
-        log_p = np.array([log_tail(value, weights) for value, weights in zip(q, mixtures)])
-
-        tau = self.kernels.null_tau(spectrum, with_burden @ with_burden / sides[1][0])
-        half = len(self.kernels.names)
-        omnibus = [log_min_p(log_p[part], tau[part, part]) for part in np.s_[:half, half:, :]]
+        block.check(len(self.model.table), self.max_columns)
+        unweighted = self.model.products(block)
+        products = unweighted.weighted(block.weight)
+        gene = Evaluation(self.tests, self.tests.axes.scores(products))
+        half = len(gene.q) // 2
+        omnibus = [gene.omnibus(part) for part in np.s_[:half, half:, :]]
         p = PValue(omnibus[-1], "copula")
-        if self.refine_below > 0 and (p.log < math.log(self.refine_below) or self._spread_differs(block)):
-            p = self._resample(block, mixtures, -p.log, spectrum[0], seed)
+        if self.refine_below > 0 and (
+            p.log < math.log(self.refine_below) or self.pool.spread_differs(block, self.spread)
+        ):
+            p = self._resample(block, gene, -p.log, seed)
+        per_trait = self.per_trait.log_p(block, products, seed) if self.per_trait else []
         return MultiSkatResult(
-            p, dict(zip(self.tests, q.tolist())), dict(zip(self.tests, log_p.tolist() + omnibus))
+            p,
+            dict(zip(self.names, gene.q.tolist())),
+            dict(zip(self.names, gene.log_p.tolist() + omnibus + per_trait)),
+            dict(zip(self.trait_names, self.effects.of_burden(block, unweighted))),
         )
 
-    def _statistics(self, scores: Array) -> Array:
-        """Q for SKAT with each kernel, then for burden, from scores whose last variant is the burden."""
-        return np.vstack([self.kernels.statistics(scores[:, :-1]), self.kernels.statistics(scores[:, -1:])])
+    def eliminate(self, block: Block) -> list[tuple[str, PValue]]:
+        """The traits in the order they drop out, each with the copula's p-value for those still in."""
+        block.check(len(self.model.table), self.max_columns)
+        products = self.model.products(block).weighted(block.weight)
+        whole = self.tests.axes.scores(products)
 
-    def _spread_differs(self, block: Block) -> bool:
-        """Whether the carriers' traits vary so much more or less than the cohort's that the copula is off."""
-        if len(self.spread) == 1:
-            return False
-        sample, variant, dosage = block.called().entries()
-        share = np.bincount(
-            self.pool.stratum_of[sample], (dosage * block.weight[variant]) ** 2, len(self.spread)
-        )
-        return bool(np.abs(np.log(share @ self.spread / share.sum())).max() > SPREAD_TOLERANCE)
+        def evaluate(traits: tuple[int, ...]) -> Evaluation:
+            tests = self._subsets.get(traits) or KernelTests(
+                self.model.axes(traits), self._kernels_of(traits)
+            )
+            if len(self._subsets) < CACHED_SUBSETS:
+                self._subsets[traits] = tests
+            return Evaluation(tests, tests.axes.scores(products, whole))
 
-    def _resample(self, block: Block, mixtures: list[Array], depth: float, top: float, seed: int) -> PValue:
+        return [(self.trait_names[trait], p) for trait, p in eliminate(evaluate, len(self.trait_names))]
+
+    def variant_effects(self, block: Block) -> list[list[Effect]]:
+        return self.effects.of_variants(block)
+
+    def depths_without(self, block: Block) -> Array:
+        products = self.model.products(block).weighted(block.weight)
+        return Evaluation(self.tests, self.tests.axes.scores(products)).depths_without()
+
+    def _kernels_of(self, traits: tuple[int, ...]) -> dict[str, ArrayLike | None]:
+        """A kernel that gives none of these traits any weight is left out; Het stands in if all are."""
+        parts = {
+            name: None if matrix is None else np.asarray(matrix)[np.ix_(traits, traits)]
+            for name, matrix in self.given_kernels.items()
+        }
+        return {name: part for name, part in parts.items() if part is None or part.any()} or {"het": None}
+
+    def _resample(self, block: Block, gene: Evaluation, depth: float, seed: int) -> PValue:
         """The permutation p-value of the smallest analytic p-value."""
-        half = len(mixtures) // 2
+        covariance, mixtures, kernels = gene.covariance, gene.mixtures, self.plain_tests.kernels
+        if isinstance(self.model, RelatedModel):
+            block = self.model.stand_in(block, gene.scores)
+            covariance = self.plain_tests.axes.scores(
+                self.plain.products(block).weighted(block.weight)
+            ).covariance
+            mixtures = self.plain_tests.mixtures(covariance)
+        half = len(kernels.names)
         curves = [TailCurve(weights) for weights in mixtures[:half]] + self.burden_curves
-        burden_variance = mixtures[half][0] / self.kernels.eigenvalues[0][0]
+        burden_variance = np.inf if covariance.burden is None else covariance.burden[0]
 
         def deepest(coordinates: Array, minor: Array) -> Array:
-            q = self._statistics(coordinates)
-            q[:half] += self.kernels.of_squares(minor)[:, None]
-            q[half:] /= burden_variance
-            return np.max([curve(values) for curve, values in zip(curves, q)], axis=0)
+            skat = kernels.statistics(coordinates[:, :-1]) + kernels.of_squares(minor)[:, None]
+            burden = kernels.statistics(coordinates[:, -1:]) / burden_variance
+            return np.max([curve(q) for curve, q in zip(curves, [*skat, *burden])], axis=0)
 
-        null = PermutationNull(self.pool, block, depth, top).with_statistic(deepest)
-        return tail_probability(null, null.observed, seed, tolerance=1e-5)
+        null = PermutationNull(self.pool, block, depth, covariance.spectrum[0]).with_statistic(deepest)
+        observed = null.observed if self.plain is self.model else gene.deepest()
+        return tail_probability(null, observed, seed, tolerance=1e-5)

@@ -18,10 +18,11 @@ from numpy.typing import ArrayLike
 from scipy.special import gammaincc, log_ndtr
 
 from rvtool.arrays import Array
-from rvtool.stats.block import Block
+from rvtool.stats import leave_out
+from rvtool.stats.block import MAX_COLUMNS, Block
+from rvtool.stats.effects import Effect, ordinal_effect, ordinal_effects
 from rvtool.stats.linear import as_columns, column_names
 from rvtool.stats.mixture import eigenvalues, log_tail
-from rvtool.stats.odds_ratio import LogOddsRatio, log_odds_ratio
 from rvtool.stats.ordinal import fit_ordinal, level_codes
 from rvtool.stats.ordinal_scores import OrdinalScoreNull, score_covariance
 from rvtool.stats.pvalue import SMALLEST, PValue, as_probability
@@ -37,7 +38,7 @@ class PomSkatResult:
     statistic: float
     log_p_asymptotic: float
     p_pearson3: float
-    log_odds_ratio: LogOddsRatio  # of a higher level, per minor allele
+    log_odds_ratio: Effect  # of a higher level, per minor allele
     carriers_by_level: tuple[int, ...]
     log_p_rivals: dict[str, float]
 
@@ -46,7 +47,7 @@ class PomSkatResult:
             "statistic": self.statistic,
             "p_asymptotic": as_probability(self.log_p_asymptotic),
             "p_pearson3": self.p_pearson3,
-            "log_or": self.log_odds_ratio.estimate,
+            "log_or": self.log_odds_ratio.beta,
             "log_or_se": self.log_odds_ratio.se,
             "carriers_by_level": self.carriers_by_level,
         } | {f"p_{name}": as_probability(value) for name, value in self.log_p_rivals.items()}
@@ -72,6 +73,7 @@ class PomSkat:
     """
 
     notes = ()
+    max_columns = MAX_COLUMNS
 
     def __init__(
         self,
@@ -94,14 +96,14 @@ class PomSkat:
             [residuals - null.basis @ (null.basis.T @ residuals), null.basis, weighted]
         )
         self.weighted_gram = null.basis.T @ weighted
-        self.refine_below, self.compare = refine_below, compare
+        self.refine_below, self.compare, self.trait_names = refine_below, compare, [trait_name]
         self.columns = (
             *("statistic", "p_asymptotic", "p_pearson3", "log_or", "log_or_se", "carriers_by_level"),
             *(f"p_{name}" for name in RIVALS if compare),
         )
 
     def test(self, block: Block, *, seed: int = 0) -> PomSkatResult:
-        block.check(len(self.table))
+        block.check(len(self.table), self.max_columns)
         projected = block.project(self.table) * block.weight[:, None]
         scores, (fit, weighted_fit) = projected[:, 0], np.hsplit(projected[:, 1:], 2)
         gram = block.gram(self.null.variance) * np.outer(block.weight, block.weight)
@@ -113,18 +115,22 @@ class PomSkat:
         if self.refine_below > 0 and p.log < math.log(self.refine_below):
             null = OrdinalScoreNull(self.null, block, _sum_of_squares, -p.log, spectrum[0])
             p = tail_probability(null, null.observed, seed, tolerance=1e-7)
-        carriers = block.carriers
         return PomSkatResult(
             p,
             statistic,
             log_p_asymptotic,
             pearson3_tail(statistic, spectrum / 2),
-            log_odds_ratio(self.null, carriers, block.burden(), interval=False)
-            if len(carriers)
-            else LogOddsRatio(),
-            tuple(np.bincount(self.null.outcome[carriers], minlength=len(self.null.cuts) + 1).tolist()),
+            ordinal_effect(self.null, block),
+            tuple(np.bincount(self.null.outcome[block.carriers], minlength=len(self.null.cuts) + 1).tolist()),
             self._rivals(block, seed) if self.compare else {},
         )
+
+    def variant_effects(self, block: Block) -> list[list[Effect]]:
+        return ordinal_effects(self.null, block)
+
+    def depths_without(self, block: Block) -> Array:
+        squares = (block.project(self.table)[:, 0] * block.weight) ** 2
+        return leave_out.skat_depths(squares, np.diag(score_covariance(self.null, block)).clip(0), np.ones(1))
 
     def _rivals(self, block: Block, seed: int) -> dict[str, float]:
         """The paper's comparisons, as score tests rather than refits."""

@@ -15,20 +15,21 @@ from numpy.typing import ArrayLike
 from rvtool.arrays import Array
 from rvtool.engines import regression_fits as fits
 from rvtool.errors import DataError, Untestable, one_of
-from rvtool.stats import selection
+from rvtool.stats import leave_out, selection
 from rvtool.stats.block import Block
+from rvtool.stats.effects import Effect, LinearEffects
 from rvtool.stats.linear import as_columns, column_names, fit_linear
 from rvtool.stats.mixture import log_tail
 from rvtool.stats.permutation import PermutationNull, ResidualPool
 from rvtool.stats.pvalue import PValue, as_probability
 from rvtool.stats.resample import tail_probability
+from rvtool.stats.scores import LinearModel
 from rvtool.stats.smallest_p import Statistic, smallest_p
 
 METHODS = ("ridge", "pcr", "pls", "lasso", "spls")
 SELECTING = ("lasso", "spls")
 RIVALS = ("we", "vt")
 POOLED_MAF = 0.05
-MAX_VARIANTS = 3000
 NEGLIGIBLE_CORRELATION = 1e-3  # in the draws; the reported fits are exact
 TOLERANCE = 1e-5
 
@@ -49,12 +50,14 @@ class RegTestResult:
     statistics: dict[str, float]
     p_values: dict[str, PValue]
     selected: dict[str, Selected]
+    effect: Effect  # for each minor allele carried
 
     def row(self) -> dict[str, object]:
         row: dict[str, object] = {f"stat_{name}": value for name, value in self.statistics.items()}
         for name, found in self.selected.items():
             row[f"selected_{name}"] = ",".join("=".join(map(str, group)) for group in found.groups)
             row[f"beta_{name}"] = found.coefficients
+        row |= {"beta": self.effect.beta, "se": self.effect.se}
         return row | {f"p_{name}": p.value for name, p in self.p_values.items()}
 
 
@@ -75,6 +78,8 @@ class RegTest:
     transform : "rint", "rint-residuals" or "none"
     trait_name, covariate_names : for messages
     """
+
+    max_columns = 2000
 
     def __init__(
         self,
@@ -107,8 +112,9 @@ class RegTest:
             null.residuals, null.residuals, null.basis, design, column_names(covariate_names, design)
         )
         self.notes = self.pool.notes
-        self.table = np.hstack([null.residuals, null.basis])
-        self.degrees = len(values) - null.basis.shape[1]  # also y'y, as the residuals have variance 1
+        self.linear, self.trait_names = LinearModel(null), [trait_name]
+        self.table, self.effects = self.linear.table, LinearEffects(self.linear, self.pool)
+        self.degrees = self.linear.degrees  # also y'y, as the residuals have variance 1
         self.columns = (
             *(f"{kind}_{name}" for name in self.methods for kind in ("stat", "p")),
             *(
@@ -118,10 +124,11 @@ class RegTest:
                 for kind in ("selected", "beta")
             ),
             *(f"p_{name}" for name in self.rivals),
+            *("beta", "se"),
         )
 
     def test(self, block: Block, *, seed: int = 0) -> RegTestResult:
-        block.check(len(self.table), MAX_VARIANTS)
+        block.check(len(self.table), self.max_columns)
         gene = Gene(self, block)
         depth = gene.rough_depth()
         null = PermutationNull(self.pool, replace(gene.block, weight=1 / gene.spread), depth, 1.0, whole=True)
@@ -149,14 +156,29 @@ class RegTest:
             },
             p_values,
             {name: gene.selected(name) for name in self.methods if name in SELECTING},
+            *self.effects.of_burden(block, gene.products),
         )
+
+    def variant_effects(self, block: Block) -> list[list[Effect]]:
+        return self.effects.of_variants(block)
+
+    def depths_without(self, block: Block) -> Array:
+        """The best of SKAT on standardised variants, as for ridge; on raw ones, as for PCR; and of one variant."""
+        values, covariance = self.linear.axes().scores(self.linear.products(block))
+        squares, variance, one = values[:, 0] ** 2, np.diag(covariance.mean).clip(1e-9), np.ones(1)
+        single = np.append(squares / variance / 2 - math.log(len(squares)), 0.0)
+        runner_up, best = np.sort(single)[-2:]
+        depths = [
+            leave_out.skat_depths(squares * w, variance * w, one) for w in (1 / variance, block.weight**2)
+        ]
+        return np.maximum(np.maximum(*depths), np.where(single == best, runner_up, best))
 
 
 class Gene:
     """One gene's predictors. Statistics take the unweighted variants' scores, variants x draws."""
 
     def __init__(self, model: RegTest, block: Block) -> None:
-        projected, raw = block.project(model.table), block.gram()
+        self.products = (raw,), (projected,) = model.linear.products(block)
         gram = raw - projected[:, 1:] @ projected[:, 1:].T
         varies = np.flatnonzero((np.diag(gram) > 1e-9 * np.diag(raw)) & (block.weight > 0))
         if not len(varies):

@@ -1,6 +1,7 @@
 """Multi-SKAT's phenotype kernels Sigma_P, and the null dependence between the tests that use them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,7 +24,7 @@ class TraitKernels:
     directions' diag(weights) directions. All built-in kernels but Hom are diagonal here.
     """
 
-    def __init__(self, correlation: Array, kernels: Sequence[str] | Mapping[str, ArrayLike | None]) -> None:
+    def __init__(self, correlation: Array, given: Mapping[str, ArrayLike | None]) -> None:
         variances, loadings = (part[..., ::-1] for part in np.linalg.eigh(correlation))
         loadings = loadings * np.sign(loadings.sum(axis=0) + 1e-9)
         self.whiten = loadings / np.sqrt(variances)
@@ -38,7 +39,6 @@ class TraitKernels:
             "pcsel": selected @ selected.T,  # V L_sel V_P^-2 L_sel' V, simplified
             "v2": correlation @ correlation,
         }
-        given = kernels if isinstance(kernels, Mapping) else dict.fromkeys(kernels)
         if not given:
             raise DataError("name at least one kernel")
         self.names = tuple(given)
@@ -51,7 +51,6 @@ class TraitKernels:
             rows.append(self._add(self.whiten.T @ kernel @ self.whiten))
         self.weights = np.array([np.pad(row, (0, len(self.directions) - len(row))) for row in rows])
         self.eigenvalues = [row[row > 0] for row in self.weights]
-        self._draw_null()
 
     def _add(self, form: Array) -> Array:
         """The weights of one A, after appending its eigenvectors to `directions` unless it is diagonal."""
@@ -77,12 +76,13 @@ class TraitKernels:
         """Each kernel's trace(A squares), for a traits x traits matrix."""
         return self.weights @ ((self.directions @ squares) * self.directions).sum(axis=1)
 
-    def _draw_null(self) -> None:
+    @cached_property
+    def null_table(self) -> Array:
         """One table of null z'Az for all genes. The last row is the cross term of the first two."""
         normals = np.random.default_rng(0).standard_normal((NULL_ROWS, len(self.whiten), 1, NULL_DRAWS))
         rows = [self.statistics(scores) for scores in normals]
         rows.append(self.statistics(normals[0] + normals[1]) - rows[0] - rows[1])
-        self.null_table = np.array(rows, np.float32).reshape(len(rows), -1)
+        return np.array(rows, np.float32).reshape(len(rows), -1)
 
     def null_tau(self, spectrum: Array, overlap: float) -> Array:
         """Kendall's tau between the SKAT tests and then the burden tests, under the null.

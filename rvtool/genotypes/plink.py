@@ -7,8 +7,8 @@ import numpy as np
 
 from rvtool.arrays import Array
 from rvtool.errors import DataError
+from rvtool.genome import FEMALE, MALE, UNKNOWN
 from rvtool.genotypes.bed import BedStore
-from rvtool.genotypes.genome import FEMALE, MALE, UNKNOWN
 from rvtool.genotypes.pgen import PgenStore
 from rvtool.genotypes.reader import Address, Pass, Record, Request, Store
 from rvtool.text import bad_line, lines

@@ -8,8 +8,8 @@ import numpy as np
 
 from rvtool.arrays import Array
 from rvtool.errors import DataError
+from rvtool.genome import DIPLOID, Y_LINKED
 from rvtool.genotypes.calls import Calls
-from rvtool.genotypes.genome import DIPLOID, Y_LINKED
 from rvtool.jit import jit
 from rvtool.stats.block import Block
 

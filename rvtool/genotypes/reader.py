@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from rvtool.arrays import Array
+from rvtool.genome import Genome, Region
 from rvtool.genotypes.calls import Calls
-from rvtool.genotypes.genome import Genome, Region
 
 Address = tuple[int, int]  # where a store finds one ALT allele's calls
 NO_VARIANT = frozenset({"*", ".", "<*>", "<NON_REF>", "<X>", "0"})

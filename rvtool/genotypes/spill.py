@@ -13,8 +13,8 @@ import numpy as np
 
 from rvtool.arrays import Array
 from rvtool.errors import DataError
+from rvtool.genome import FEMALE, MALE
 from rvtool.genotypes.calls import Calls
-from rvtool.genotypes.genome import FEMALE, MALE
 from rvtool.genotypes.reader import Address, Record, Request, Store
 from rvtool.genotypes.vcf_calls import OK, PROBLEMS, Decoder
 

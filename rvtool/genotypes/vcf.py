@@ -10,8 +10,8 @@ import numpy as np
 
 from rvtool.arrays import Array
 from rvtool.errors import DataError
+from rvtool.genome import Genome, Region
 from rvtool.genotypes import bgzf
-from rvtool.genotypes.genome import Genome, Region
 from rvtool.genotypes.reader import Pass, Record, Request
 from rvtool.genotypes.spill import SpillingPass
 from rvtool.genotypes.vcf_calls import Decoder, decode_arrays, decode_text

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from rvtool.errors import DataError, suggestion
-from rvtool.genotypes.genome import Genome
+from rvtool.genome import Genome
 from rvtool.genotypes.reader import NO_VARIANT, Record
 from rvtool.grouping.annotation_fields import Consequence, Grammar, find_grammar, info_keys, info_value
 from rvtool.grouping.listed import ListedGroups, variant_key

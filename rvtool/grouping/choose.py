@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rvtool.errors import DataError
-from rvtool.genotypes.genome import Genome
+from rvtool.genome import Genome
 from rvtool.genotypes.reader import GenotypeFile
 from rvtool.genotypes.vcf import VcfFile
 from rvtool.grouping import set_files

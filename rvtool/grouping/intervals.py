@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from rvtool.errors import DataError, examples
-from rvtool.genotypes.genome import Genome, Region
+from rvtool.genome import Genome, Region
 from rvtool.genotypes.reader import Record
 from rvtool.grouping.masks import Masks
 from rvtool.grouping.source import Member, Seen

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from rvtool.errors import examples
-from rvtool.genotypes.genome import Genome
+from rvtool.genome import Genome
 from rvtool.genotypes.reader import Record
 from rvtool.grouping.source import Member, Seen
 

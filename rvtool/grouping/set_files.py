@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rvtool.errors import DataError
-from rvtool.genotypes.genome import Genome
+from rvtool.genome import Genome
 from rvtool.grouping.listed import ListedGroups
 from rvtool.grouping.masks import Masks
 from rvtool.grouping.source import Member

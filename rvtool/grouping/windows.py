@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rvtool.genotypes.genome import Genome
+from rvtool.genome import Genome
 from rvtool.genotypes.reader import Record
 from rvtool.grouping.source import Member, Seen
 

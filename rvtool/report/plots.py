@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Mapping
-from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
@@ -13,7 +12,7 @@ from matplotlib.text import Text
 from scipy.special import betaincinv
 
 from rvtool.arrays import Array
-from rvtool.genotypes.genome import genome_order
+from rvtool.genome import genome_order
 from rvtool.report.summary import Points, genomic_lambda
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -23,7 +22,7 @@ MAX_LABELS = 20
 Y_LABEL = "\N{MINUS SIGN}log\N{SUBSCRIPT ONE}\N{SUBSCRIPT ZERO} p"
 
 
-def save(figure: Figure, target: Path | BinaryIO, dpi: int = 130) -> None:
+def save(figure: Figure, target: BinaryIO, dpi: int = 130) -> None:
     for text in figure.findobj(Text):
         text.set_parse_math(False)  # a $ in a gene's name is not mathematics
     with warnings.catch_warnings():
@@ -51,7 +50,7 @@ def qq_plot(neg_log10_p: Array, mid_p: Array, series: Mapping[str, Array]) -> Fi
     return figure
 
 
-def manhattan_plot(points: Points) -> Figure:
+def manhattan_plot(points: Points, threshold: float) -> Figure:
     figure, axes = _figure(11, 4.4)
     figure.subplots_adjust(0.06, 0.12, 0.99, 0.96)
     names, which = np.unique(points.chrom, return_inverse=True)
@@ -64,20 +63,20 @@ def manhattan_plot(points: Points) -> Figure:
     centres, shade = np.empty(len(names)), np.empty(len(names), int)
     centres[order], shade[order] = np.cumsum(widths[order]) - widths[order] / 2, np.arange(len(names)) % 2
     x = points.pos + (centres - (low + high) / 2)[which]
-    cut = -math.log10(points.threshold)
+    cut = -math.log10(threshold)
     tone = np.where(points.neg_log10_p >= cut, 2, shade[which])
     for index, colour in enumerate((COLOURS[0], "#8DB9D6", COLOURS[1])):
         _scatter(axes, x[tone == index], points.neg_log10_p[tone == index], colour, None)
     axes.axhline(cut, color=COLOURS[1], linewidth=0.8, linestyle="--")
     axes.annotate(
-        f"p = {points.threshold:.2g}", (1, cut), xycoords=("axes fraction", "data"), ha="right", va="bottom"
+        f"p = {threshold:.2g}", (1, cut), xycoords=("axes fraction", "data"), ha="right", va="bottom"
     )
     ticks = order[:: 1 + len(order) // 40]
     axes.set_xticks(centres[ticks], [name[:10] for name in names[ticks]], fontsize=8)
     top = 1.15 * max(cut, min(CEILING, points.neg_log10_p.max()))
     axes.set(xlabel="Chromosome", ylabel=Y_LABEL, xlim=(0, widths.sum()), ylim=(0, top))
     placed: list[tuple[float, float]] = []
-    for row in points.hits[:MAX_LABELS]:
+    for row in points.hits(threshold)[:MAX_LABELS]:
         at = (x[row] / widths.sum(), min(points.neg_log10_p[row], CEILING) / top)
         if all(abs(at[0] - other[0]) > 0.075 or abs(at[1] - other[1]) > 0.04 for other in placed):
             placed.append(at)

@@ -1,4 +1,4 @@
-"""What a finished table says about the scan as a whole: lambda, the threshold and the hits."""
+"""What the finished tables say about the scan as a whole: lambda, q-values and the hits."""
 
 import logging
 import math
@@ -6,74 +6,96 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import NormalDist
-from typing import Any
+from typing import Self
 
 import numpy as np
 
 from rvtool.arrays import Array
-from rvtool.report.tables import as_text, read_columns
+from rvtool.errors import DataError
+from rvtool.report.record import Record, is_by_variant
+from rvtool.report.tables import as_text, line, read_columns
+from rvtool.stats.combine import q_values
 
 log = logging.getLogger(__name__)
 
-FAMILY_LEVEL = 0.05
+MAC_EDGES = (10, 30, 100, 1000)
 
 
 @dataclass(frozen=True)
 class Points:
-    """The rows of OUT.tsv, as arrays."""
+    """The rows of a table, as arrays."""
 
     name: Array
     series: Array  # the mask, bound and trait, as far as they differ between rows
     chrom: Array
     pos: Array
+    mac: Array
     neg_log10_p: Array
     mid_p: Array
 
-    @property
-    def threshold(self) -> float:
-        """Bonferroni's, over the rows."""
-        return FAMILY_LEVEL / len(self.name)
-
-    @property
-    def hits(self) -> Array:
-        """The best row of each name that passes the threshold, best first."""
-        passing = np.flatnonzero(self.neg_log10_p >= -math.log10(self.threshold))
-        passing = passing[np.argsort(-self.neg_log10_p[passing], kind="stable")]
-        return passing[np.sort(np.unique(self.name[passing], return_index=True)[1])]
+    def hits(self, threshold: float) -> Array:
+        """The rows that pass, best first."""
+        passing = np.flatnonzero(self.neg_log10_p >= -math.log10(threshold))
+        return passing[np.argsort(-self.neg_log10_p[passing], kind="stable")]
 
     def by_series(self) -> dict[str, Array]:
         return {label: self.series == label for label in dict.fromkeys(self.series.tolist())}
 
+    def by_mac(self) -> dict[str, Array]:
+        spans = zip((0, *MAC_EDGES), (*MAC_EDGES, math.inf))
+        classes = {
+            f"MAC > {low}" if high == math.inf else f"MAC {low + 1} to {high}" if low else f"MAC ≤ {high}": (
+                (low < self.mac) & (self.mac <= high)
+            )
+            for low, high in spans
+        }
+        return {label: rows for label, rows in classes.items() if rows.any()}
+
+
+@dataclass(frozen=True)
+class Results:
+    tests: Points  # OUT.tsv
+    units: Points  # what can be a hit: OUT.genes.tsv, or again the single variants
+    threshold: float
+
+    @classmethod
+    def read(cls, path_of: Callable[[str], Path], record: Record) -> Self:
+        tests = read_points(path_of("tsv"))
+        return cls(
+            tests, tests if is_by_variant(record) else read_points(path_of("genes.tsv")), record["threshold"]
+        )
+
+    def summary(self) -> Record:
+        """Logged, and returned for the record."""
+        series = self.tests.by_series()
+        lambdas = {label: round(genomic_lambda(self.tests.mid_p[rows]), 3) for label, rows in series.items()}
+        log.info("lambda: " + "; ".join(f"{value} ({label})" for label, value in lambdas.items()))
+        hits = list(dict.fromkeys(self.units.name[self.units.hits(self.threshold)]))
+        named = f": {', '.join(hits[:10])}{', ...' * (len(hits) > 10)}" if hits else ""
+        log.info(f"{len(hits)} hits at p <= {self.threshold:.2g}{named}")
+        return {"lambda": lambdas, "hits": len(hits)}
+
 
 def read_points(path: Path) -> Points:
-    wanted = (
-        "gene",
-        "variant",
-        "mask",
-        "max_maf",
-        "trait",
-        "chrom",
-        "start",
-        "pos",
-        "neg_log10_p",
-        "p",
-        "p_mid",
-    )
-    columns = read_columns(path, wanted)
-    if "variant" in columns:
+    labels = ("gene", "variant", "mask", "max_maf", "trait", "chrom")
+    columns = read_columns(path, (*labels, "start", "pos", "mac", "neg_log10_p", "p", "p_mid"))
+    try:
         series = np.full(len(columns["p"]), "variants")
-    else:
-        others = ([f"MAF ≤ {value}" for value in columns["max_maf"]], columns["trait"])
-        parts = [columns["mask"], *(part for part in others if len(set(part)) > 1)]
-        series = np.array([", ".join(map(as_text, labels)) for labels in zip(*parts)])
-    return Points(
-        np.array([as_text(name) for name in columns.get("gene") or columns["variant"]], object),
-        series,
-        np.array([as_text(names).partition(",")[0] for names in columns["chrom"]]),
-        np.array(columns.get("start") or columns["pos"], dtype=float),
-        np.array(columns["neg_log10_p"], dtype=float),
-        np.array(columns.get("p_mid") or columns["p"], dtype=float),
-    )
+        if "mask" in columns:
+            others = ([f"MAF ≤ {value}" for value in columns["max_maf"]], columns["trait"])
+            parts = [columns["mask"], *(part for part in others if len(set(part)) > 1)]
+            series = np.array([", ".join(map(as_text, labels)) for labels in zip(*parts)])
+        return Points(
+            np.array([as_text(name) for name in columns.get("gene") or columns["variant"]], object),
+            series,
+            np.array([as_text(names).partition(",")[0] for names in columns["chrom"]]),
+            np.array(columns.get("start") or columns["pos"], dtype=float),
+            np.array(columns.get("mac", ()), dtype=float),
+            np.array(columns["neg_log10_p"], dtype=float),
+            np.array(columns.get("p_mid") or columns["p"], dtype=float),
+        )
+    except (KeyError, ValueError):
+        raise DataError(f"{path} is empty, or was edited") from None
 
 
 def genomic_lambda(p: Array) -> float:
@@ -82,19 +104,12 @@ def genomic_lambda(p: Array) -> float:
     return (quantile(float(np.median(p)) / 2) / quantile(0.25)) ** 2
 
 
-def summarise(path_of: Callable[[str], Path], *, plots: bool) -> dict[str, Any]:
-    """Log and return the summary of the table at path_of("tsv"), and draw the plots beside it."""
-    points = read_points(path_of("tsv"))
-    lambdas = {
-        label: round(genomic_lambda(points.mid_p[rows]), 3) for label, rows in points.by_series().items()
-    }
-    log.info("lambda: " + "; ".join(f"{value} ({label})" for label, value in lambdas.items()))
-    hits = points.name[points.hits].tolist()
-    named = f": {', '.join(hits[:10])}{', ...' * (len(hits) > 10)}" if hits else ""
-    log.info(f"{len(hits)} pass p <= {points.threshold:.2g} (0.05 / {len(points.name)} tests){named}")
-    if plots:
-        from rvtool.report.plots import manhattan_plot, qq_plot, save
-
-        save(qq_plot(points.neg_log10_p, points.mid_p, points.by_series()), path_of("qq.png"))
-        save(manhattan_plot(points), path_of("manhattan.png"))
-    return {"lambda": lambdas, "threshold": points.threshold, "hits": len(hits)}
+def rank_genes(path: Path, threshold: float) -> None:
+    """Fill in the last three columns of OUT.genes.tsv, which depend on all the genes."""
+    points = read_points(path)
+    header, *rows = path.read_text(encoding="utf-8").split("\n")[:-1]
+    passes = np.isin(np.arange(len(rows)), points.hits(threshold))
+    with path.open("w", encoding="utf-8") as file:
+        file.write(f"{header}\n")
+        for row, q, is_hit in zip(rows, q_values(points.mid_p).tolist(), passes):
+            file.write(row.rsplit("\t", 3)[0] + "\t" + line((q, threshold, "yes" if is_hit else "no")))

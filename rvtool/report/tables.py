@@ -1,8 +1,11 @@
 """The tab-separated tables: their columns, and how a cell is written and read back."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from operator import itemgetter
 from pathlib import Path
+
+from rvtool.errors import DataError
+from rvtool.text import reading
 
 RESULT_COLUMNS = (
     *("gene", "mask", "max_maf", "trait", "chrom", "start", "end", "n", "n_variants", "mac", "n_carriers"),
@@ -14,6 +17,13 @@ VARIANT_COLUMNS = (
 )
 SKIPPED_COLUMNS = ("gene", "mask", "max_maf", "trait", "reason")
 DROPPED_COLUMNS = ("variant", "gene", "trait", "reason")
+GENE_COLUMNS = (
+    *("gene", "trait", "chrom", "start", "end", "n_tests", "best_mask", "best_max_maf"),
+    *("p", "neg_log10_p", "q_value", "threshold", "significant"),
+)
+HIT_COLUMNS = (*RESULT_COLUMNS[:4], *VARIANT_COLUMNS[:6], "annotation", "maf", "mac", "weight")
+WITHOUT_COLUMNS = ("p_without", "neg_log10_p_without", "p_without_method")
+ELIMINATION_COLUMNS = (*RESULT_COLUMNS[:3], "step", "trait", "n_traits", "p", "neg_log10_p", "p_method")
 _NOT_TEXT = tuple("=+-@\"'")  # a spreadsheet would take these for a formula or a quote
 _BREAKS = str.maketrans("\t\r\n", "   ")
 
@@ -46,11 +56,24 @@ def as_text(written: str) -> str:
     return written.removeprefix("'")
 
 
+def read_rows(path: Path) -> Iterator[dict[str, str]]:
+    """The cells as they are written."""
+    with reading(path), path.open(encoding="utf-8") as file:
+        names = file.readline().rstrip("\n").split("\t")
+        for number, row in enumerate(file, 2):
+            if len(cells := row[:-1].split("\t")) != len(names) or row[-1] != "\n":
+                raise DataError(f"{path}, line {number}: the table was cut short or edited")
+            yield dict(zip(names, cells))
+
+
 def read_columns(path: Path, wanted: Collection[str]) -> dict[str, list[str]]:
     """Those of the wanted columns that the table has."""
-    with path.open(encoding="utf-8") as file:
+    with reading(path), path.open(encoding="utf-8") as file:
         names = file.readline().rstrip("\n").split("\t")
         places = [place for place, name in enumerate(names) if name in wanted]
-        pick = itemgetter(*places)
-        rows = [pick(row.rstrip("\n").split("\t", places[-1] + 1)) for row in file]
+        try:
+            pick = itemgetter(*places)
+            rows = [pick(row.rstrip("\n").split("\t", places[-1] + 1)) for row in file]
+        except (IndexError, TypeError):
+            raise DataError(f"{path} was cut short or edited") from None
     return {names[place]: [row[index] for row in rows] for index, place in enumerate(places)}

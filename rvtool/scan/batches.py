@@ -1,84 +1,61 @@
-"""Running the genes in batches, each of which leaves its rows in the work folder."""
+"""Running the batches of genes that have no checkpoint yet."""
 
-import json
-import logging
 import pickle
+import threading
 import time
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from rvtool.scan.plan import Gene
-from rvtool.scan.pool import run_all
+from rvtool.errors import DataError
+from rvtool.scan.checkpoints import Checkpoints
+from rvtool.scan.outcome import Outcome
+from rvtool.scan.pool import Pool
 from rvtool.scan.progress import Progress
-from rvtool.scan.worker import Job, Outcome
+from rvtool.scan.shards import work_of
+from rvtool.scan.survey import Gene
+from rvtool.scan.worker import Job
 
-log = logging.getLogger(__name__)
-
-BATCH_WORK = 2500
-GENE_WORK = 30  # a gene's fixed cost, in variants
-POOL_SECONDS = 4.0  # a scan with less than this left does not repay starting workers
-
-
-def work_of(genes: Sequence[Gene]) -> int:
-    return sum(len(gene.variants) + (GENE_WORK if gene.variants else 1) for gene in genes)
+POOL_SECONDS = 5.0  # a scan with less than this left does not repay starting workers
+_loaded = threading.local()  # a Dask worker's threads cannot share one open genotype file
 
 
-def make_batches(genes: Sequence[Gene]) -> list[list[Gene]]:
-    batches: list[list[Gene]] = []
-    work = BATCH_WORK
-    for gene in genes:
-        if work >= BATCH_WORK:
-            batches.append([])
-            work = 0
-        batches[-1].append(gene)
-        work += work_of([gene])
-    return batches
-
-
-def run_batches(job: Job, batches: list[list[Gene]], work: Path, jobs: int, quiet: bool) -> None:
-    """Start in this process, and hand the rest to a pool once it is clear that there is enough left."""
-    pending = list(range(len(batches)))[::-1]
-    with Progress(sum(map(len, batches)), sum(map(work_of, batches)), quiet, job.unit) as progress:
+def run_batches(
+    job: Job, batches: list[list[Gene]], saved: Checkpoints, scratch: Path, pool: Pool, quiet: bool
+) -> None:
+    """Start in this process, and hand the rest to the pool once it is clear that there is enough left."""
+    pending = saved.missing(len(batches))[::-1]
+    genes = [gene for index in pending for gene in batches[index]]
+    with Progress(len(genes), work_of(genes), quiet, job.unit) as progress:
 
         def finish(index: int, outcome: Outcome) -> None:
-            partial = work / f"batch{index}.partial"
-            partial.write_text(
-                json.dumps({"tables": outcome.tables, "counts": outcome.counts}), encoding="utf-8"
-            )
-            partial.replace(work / f"batch{index}.json")
+            saved.save(index, outcome)
             progress.advance(len(batches[index]), work_of(batches[index]))
 
-        while pending:
+        seconds: list[float] = []
+        while pending and not pool.client:
             started, index = time.monotonic(), pending.pop()
             finish(index, job.test_genes(batches[index]))
-            if jobs > 1 and (time.monotonic() - started) * len(pending) > POOL_SECONDS and index != 0:
+            seconds.append(time.monotonic() - started)
+            # The first batch also pays for loading the compiled code.
+            if pool.jobs > 1 and seconds[1:] and min(seconds[-2:]) * len(pending) > POOL_SECONDS:
                 break
         if pending:
-            pending.reverse()
-            job_path = work / f"job-{time.time_ns()}.pickle"
-            job_path.write_bytes(pickle.dumps(job, protocol=5))
-            tasks = [(job_path.resolve(), batches[index]) for index in pending]
-            for outcome, index in zip(run_all(_test_in_worker, tasks, jobs), pending):
+            job_path = scratch.resolve() / f"job-{time.time_ns()}.pickle"
+            with job_path.open("wb") as file:
+                pickle.dump(job, file, protocol=5)
+            tasks = [(str(job_path), index, batches[index]) for index in reversed(pending)]
+            for index, outcome in pool.map(_test_in_worker, tasks, ordered=False):
                 finish(index, outcome)
 
 
-def outcomes(work: Path, n_batches: int) -> Iterator[Outcome]:
-    for index in range(n_batches):
-        stored = json.loads((work / f"batch{index}.json").read_text(encoding="utf-8"))
-        yield Outcome(stored["tables"], Counter(stored["counts"]))
-
-
-def _test_in_worker(job_path: Path, genes: Sequence[Gene]) -> Outcome:
-    return _load_job(job_path).test_genes(genes)
-
-
-@lru_cache(maxsize=1)
-def _load_job(path: Path) -> Job:
+def _test_in_worker(job_path: str, index: int, genes: Sequence[Gene]) -> tuple[int, Outcome]:
     """Each worker reads the null models once, rather than receiving them with every batch."""
-    job: Job = pickle.loads(path.read_bytes())
-    threadpool_limits(1)
-    return job
+    if getattr(_loaded, "path", None) != job_path:
+        if not Path(job_path).exists():
+            raise DataError(f"a worker cannot see {job_path}; --out must be on a file system that all share")
+        with Path(job_path).open("rb") as file:
+            _loaded.job, _loaded.path = pickle.load(file), job_path
+        threadpool_limits(1)
+    return index, _loaded.job.test_genes(genes)

@@ -6,12 +6,13 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
 
 from rvtool.arrays import Array
 from rvtool.errors import DataError, examples
-from rvtool.genotypes.genome import X_LENGTHS, Genome, looks_human
+from rvtool.genome import X_LENGTHS, Genome, looks_human
 from rvtool.genotypes.plink import PlinkFile
 from rvtool.genotypes.reader import GenotypeFile
 from rvtool.genotypes.vcf import VcfFile
@@ -61,10 +62,12 @@ class Genotypes:
         return positions
 
 
-def open_genotypes(options: GenotypeOptions, joined_ids: bool) -> Genotypes:
-    files: list[GenotypeFile] = [VcfFile(path) for path in options.vcf]
-    files += [PlinkFile(prefix, (".bed", ".bim", ".fam"), joined_ids) for prefix in options.bfile]
-    files += [PlinkFile(prefix, (".pgen", ".pvar", ".psam"), joined_ids) for prefix in options.pfile]
+def open_genotypes(options: GenotypeOptions, joined_ids: bool, absolute: bool) -> Genotypes:
+    """Paths must be `absolute` for workers that started in another folder."""
+    place = Path.absolute if absolute else Path
+    files: list[GenotypeFile] = [VcfFile(place(path)) for path in options.vcf]
+    files += [PlinkFile(place(prefix), (".bed", ".bim", ".fam"), joined_ids) for prefix in options.bfile]
+    files += [PlinkFile(place(prefix), (".pgen", ".pvar", ".psam"), joined_ids) for prefix in options.pfile]
     for file in files:
         if not file.samples:
             raise DataError(f"{file.path} has no samples. A file of sites alone goes in --annotations")

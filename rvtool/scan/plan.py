@@ -2,44 +2,40 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from rvtool.arrays import Array
 from rvtool.errors import DataError, examples, suggestion
-from rvtool.genotypes.genome import DIPLOID, MALE, X_LINKED, Region, copies, genome_order, looks_human
+from rvtool.genome import DIPLOID, MALE, X_LINKED, Region, copies, genome_order, looks_human
 from rvtool.genotypes.reader import CallOptions, Request, Store
 from rvtool.grouping.choose import choose_grouping
 from rvtool.grouping.listed import spelled_place, variant_key
 from rvtool.grouping.masks import Masks
 from rvtool.grouping.set_files import read_gene_sets
 from rvtool.grouping.source import Grouping, Member
+from rvtool.scan.condition import condition_names
 from rvtool.scan.inputs import Genotypes
-from rvtool.scan.pool import run_all
+from rvtool.scan.pool import Pool
 from rvtool.scan.settings import Settings
-from rvtool.scan.survey import Scope, Survey, Variant, survey
+from rvtool.scan.shards import shard_of
+from rvtool.scan.survey import Gene, Scope, Survey, Variant, survey
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Gene:
-    name: str
-    variants: Sequence[Variant]
-    members: Sequence[Member]
-
-
-@dataclass(frozen=True)
 class Plan:
-    genes: list[Gene]
+    genes: list[Gene]  # this shard's
+    n_planned: int  # the genes with variants, or the single variants, in all shards
     masks: Masks
     empty_masks: set[str]  # those with no label that any variant has
     stores: list[Store]
     copies: Array  # by ploidy kind and analysed sample
-    dropped: list[tuple[str, str, str]]  # variant, gene, reason
+    conditioned: list[Variant]
 
 
 def make_plan(
@@ -48,15 +44,17 @@ def make_plan(
     analysed: Array,
     sex: Array,
     work: Path,
-    jobs: int,
+    pool: Pool,
     by_variant: bool,
 ) -> Plan:
     groupings, masks = choose_grouping(settings.grouping, genotypes.files, genotypes.genome, by_variant)
-    grouping, options, genome = groupings[0], settings.genotypes, genotypes.genome
+    grouping, options, genome, shard = groupings[0], settings.genotypes, genotypes.genome, settings.run.shard
     strictness = {"strict": settings.grouping.strict_labels, "asked_for": bool(settings.grouping.mask)}
     if not grouping.needs_info:  # the labels are all known, so a typo need not wait for the genotypes
         empty_masks = masks.check_labels(grouping.labels, **strictness)
     regions = [Region.parse(text) for text in settings.filters.region]
+    # A shard cannot know its genes before it has seen every record, so it decodes a VCF in a second pass.
+    two_passes = bool(shard and options.vcf) and not settings.run.dry_run
     scope = Scope(
         genome,
         [region._replace(chrom=genome.chrom(region.chrom)) for region in regions],
@@ -64,45 +62,88 @@ def make_plan(
         read_gene_sets(settings.grouping.gene_sets) if settings.grouping.gene_sets else None,
         options.any_filter,
         sexes_known=bool((sex == MALE).any()),
-        decode=not settings.run.dry_run,
+        condition=condition_names(settings.filters, genome),
+        decode=() if two_passes or settings.run.dry_run else None,
     )
-    tasks: list[tuple[object, ...]] = []
-    calls = CallOptions(options.dosage, options.min_gq, options.min_dp)
-    for number, (file, position) in enumerate(zip(genotypes.files, genotypes.positions(analysed))):
-        request = Request(
-            position, sex, calls, genome, scope.regions, grouping.needs_info, work / f"calls{number}"
+
+    def survey_all(scope: Scope) -> Survey:
+        tasks: list[tuple[object, ...]] = []
+        calls, hint = (
+            CallOptions(options.dosage, options.min_gq, options.min_dp),
+            () if scope.condition else scope.regions,
         )
-        for source in file.passes(request, -(-jobs // len(genotypes.files))):
-            tasks.append((source, len(tasks), groupings[number], scope))
-    found = Survey()
-    for part in run_all(survey, tasks, jobs if options.vcf else 1):
-        found.update(part)
+        for number, (file, position) in enumerate(zip(genotypes.files, genotypes.positions(analysed))):
+            request = Request(
+                position, sex, calls, genome, hint, grouping.needs_info, work / f"calls{number}"
+            )
+            for source in file.passes(request, -(-pool.jobs // len(genotypes.files))):
+                tasks.append((source, len(tasks), groupings[number], scope))
+        found = Survey()
+        for part in (pool if options.vcf else Pool(1)).map(survey, tasks):
+            found.update(part)
+        return found
+
+    found = survey_all(scope)
     if genome.build != "other" and "23" in found.contigs and not looks_human(found.contigs):
         raise DataError(
             "chromosome 23 was taken for X, but these are not human chromosomes; give --build other"
         )
     if grouping.needs_info:
         empty_masks = masks.check_labels(found.seen.labels.union(grouping.labels), **strictness)
-
     _report_matches(found, grouping, scope)
-    for variant, gene in grouping.unmatched(found.seen):
-        if not scope.regions or (
-            (place := spelled_place(variant)) and scope.covers(genome.chrom(place[0]), place[1])
-        ):
-            for member in scope.narrow([Member(gene, 0)]):
-                found.genes.setdefault(member.gene, [])
-                found.dropped.append((variant, member.gene, "not in the genotypes"))
-    genes = sorted((_gene(name, found) for name in _requested(found, grouping, scope)), key=_gene_order)
+    _check_conditioned(found, scope)
+    genes = _genes(found, grouping, scope, by_variant)
     _refuse_split_genes(genes)
+    if not by_variant:
+        _report_genes(genes, masks)
+    n_planned = sum(gene.size if by_variant else gene.size > 0 for gene in genes)
+    if shard:
+        genes = shard_of(genes, shard)
+        log.info(f"shard {shard[0]} of {shard[1]}: {sum(gene.size for gene in genes)} variants")
+    if two_passes:
+        names = frozenset(gene.name for gene in genes)
+        on_xy = any(variant.chrom in ("X", "Y") for gene in genes for variant in gene.variants)
+        found = survey_all(replace(scope, decode=names, decode_xy=on_xy))
+        genes = [gene for gene in _genes(found, grouping, scope, by_variant) if gene.name in names]
     haploid = (
         np.any([part.get(chrom, np.zeros(len(sex), bool)) for part in found.haploid_samples], axis=0)
         for chrom in "XY"
     )
     ploidy = copies(sex, *haploid)
-    if not by_variant:
-        _report_genes(genes, masks)
     _report_x(genes, int((ploidy[X_LINKED] == 1).sum()), genome.build)
-    return Plan(genes, masks, empty_masks, found.stores, ploidy, found.dropped)
+    conditioned = list({variant[:4]: variant for _, variant in found.conditioned}.values())
+    return Plan(genes, n_planned, masks, empty_masks, found.stores, ploidy, conditioned)
+
+
+def _check_conditioned(found: Survey, scope: Scope) -> None:
+    matches = Counter(name for name, _ in {(name, variant[:4]) for name, variant in found.conditioned})
+    for name in scope.condition.genes if scope.condition else ():
+        if matches[name] != 1:
+            problem = f"names {matches[name]} variants" if matches[name] else "is not in the genotypes"
+            raise DataError(f"--condition: {name!r} {problem}. Give its ID, or CHROM:POS:REF:ALT")
+    if matches:
+        log.info(f"conditioning on {len(matches)} variants: {examples(matches, 10)}")
+
+
+def _genes(found: Survey, grouping: Grouping, scope: Scope, by_variant: bool) -> list[Gene]:
+    dropped: dict[str, list[tuple[str, str]]] = {}
+    for variant, gene, reason in found.dropped:
+        dropped.setdefault(gene, []).append((variant, reason))
+    for variant, gene in grouping.unmatched(found.seen):
+        if not scope.regions or (
+            (place := spelled_place(variant)) and scope.covers(scope.genome.chrom(place[0]), place[1])
+        ):
+            for member in scope.narrow([Member(gene, 0)]):
+                found.genes.setdefault(member.gene, [])
+                dropped.setdefault(member.gene, []).append((variant, "not in the genotypes"))
+    conditioned = {variant[:4] for _, variant in found.conditioned}
+    genes = (
+        _gene(name, found.genes.pop(name, []), dropped.get(name, []), conditioned)._replace(
+            is_set=not by_variant
+        )
+        for name in _requested(found, grouping, scope)
+    )
+    return sorted(genes, key=_gene_order)
 
 
 def _report_matches(found: Survey, grouping: Grouping, scope: Scope) -> None:
@@ -143,15 +184,20 @@ def _requested(found: Survey, grouping: Grouping, scope: Scope) -> list[str]:
     return list(dict.fromkeys([*found.genes, *([] if scope.regions else known)]))
 
 
-def _gene(name: str, found: Survey) -> Gene:
+def _gene(
+    name: str, pairs: list[tuple[Variant, Member]], dropped: list[tuple[str, str]], conditioned: set[Any]
+) -> Gene:
     """A gene's variants in genome order, each once."""
     merged: dict[tuple[object, ...], tuple[Variant, Member]] = {}
-    for variant, member in found.genes.get(name, ()):
+    for variant, member in pairs:
+        if conditioned and variant[:4] in conditioned:
+            dropped.append((variant.name, "conditioned on"))
+            continue
         # Without a position, or with a symbolic allele, only the ID tells two variants apart.
         key = variant_key(*variant[:4]), "" if variant.pos and variant.alt[:1] != "<" else variant.id
         first, earlier = merged.setdefault(key, (variant, member))
         if first is not variant:
-            found.dropped.append((variant.name, name, "duplicate record"))
+            dropped.append((variant.name, "duplicate record"))
         elif earlier is not member:
             if earlier.weight != member.weight:
                 raise DataError(f"variant {variant.name} is listed in {name} twice, with different weights")
@@ -159,7 +205,7 @@ def _gene(name: str, found: Survey) -> Gene:
     ordered = sorted(merged.values(), key=lambda pair: pair[0][:5])
     if ordered and ordered[0][0].chrom != ordered[-1][0].chrom:
         ordered.sort(key=lambda pair: genome_order(pair[0].chrom))
-    return Gene(name, [variant for variant, _ in ordered], [member for _, member in ordered])
+    return Gene(name, [variant for variant, _ in ordered], [member for _, member in ordered], dropped)
 
 
 def _refuse_split_genes(genes: list[Gene]) -> None:

@@ -1,15 +1,16 @@
 """A whole scan, from the input files to the published results."""
 
 import gc
-import json
 import logging
+import shlex
+import sys
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -18,83 +19,137 @@ from rvtool import __version__
 from rvtool.arrays import Array
 from rvtool.cohort.samples import Study, load_cohort
 from rvtool.cohort.table import JOINED_ID
-from rvtool.errors import DataError
 from rvtool.genotypes.prepare import Ploidy
-from rvtool.report.summary import summarise
-from rvtool.report.tables import DROPPED_COLUMNS, RESULT_COLUMNS, SKIPPED_COLUMNS, VARIANT_COLUMNS, line
-from rvtool.scan.batches import make_batches, outcomes, run_batches
+from rvtool.jit import announce_compiling
+from rvtool.report import tables
+from rvtool.report.record import Record
+from rvtool.scan.batches import run_batches
+from rvtool.scan.condition import conditioned
+from rvtool.scan.finish import finish, refuse_failures
+from rvtool.scan.follow_up import single_variant_columns
+from rvtool.scan.identity import differences, identify
 from rvtool.scan.inputs import Genotypes, open_genotypes
-from rvtool.scan.plan import Plan, make_plan
-from rvtool.scan.pool import available_cpus
-from rvtool.scan.settings import Engine, Method, Settings
-from rvtool.scan.variant_worker import VariantJob
-from rvtool.scan.worker import FAILED, Analysis, Job
-from rvtool.scan.workspace import Workspace, open_workspace
+from rvtool.scan.outcome import Outcome
+from rvtool.scan.plan import make_plan
+from rvtool.scan.pool import Pool, open_pool
+from rvtool.scan.settings import Engine, Method, Settings, hit_threshold
+from rvtool.scan.shards import make_batches
+from rvtool.scan.variant_worker import VariantEngine, VariantJob
+from rvtool.scan.worker import Analysis, Job
+from rvtool.scan.workspace import Workspace, claim, logged
 
 log = logging.getLogger(__name__)
 
 
 def run_scan(method: Method, settings: Settings) -> None:
     """Raises DataError for bad input, if nothing was tested, or once all is written if some gene failed."""
-    Workspace(settings.run.out).refuse_to_replace(_input_paths(settings))
-    with open_workspace(settings.run.out, settings.run.quiet) as space, threadpool_limits(1):
+    run, named = settings.run, _named_files(method, settings)
+    Workspace(run.out).refuse_to_replace([*settings.genotypes.vcf, *(path for _, path in named)])
+    with (
+        claim(run.out) as space,
+        logged(space, run.quiet, append=run.resume),
+        threadpool_limits(1),
+        announce_compiling(),
+    ):
         log.info(f"rvtool {__version__} {method.name}")
-        seconds: dict[str, float] = {}
-        jobs = settings.run.jobs or available_cpus()
-        with _timed(seconds, "samples"), _no_garbage_collection():
-            genotypes = open_genotypes(settings.genotypes, settings.cohort.id_column == JOINED_ID)
-            cohort = load_cohort(settings.cohort, genotypes.samples, method.trait_kinds)
-            groups = [cohort.traits] if method.joint else [[trait] for trait in cohort.traits]
-            studies = [cohort.study(traits) for traits in groups]
+        genotypes = open_genotypes(
+            settings.genotypes, settings.cohort.id_column == JOINED_ID, absolute=bool(run.scheduler)
+        )
+        kind = next(name for name in ("vcf", "bfile", "pfile") if getattr(settings.genotypes, name))
+        record = identify(
+            method, settings, [*((kind, p) for file in genotypes.files for p in file.paths), *named]
+        )
+        if run.resume and _is_finished(space, record):
+            log.info(f"nothing to resume: {space.final('tsv')} is complete")
+            space.final("new.log").unlink()
+            return refuse_failures(space, space.record())
+        with open_pool(run.jobs, run.scheduler) as pool:
+            return _scan(method, settings, genotypes, record, space, pool)
+
+
+def _is_finished(space: Workspace, record: Record) -> bool:
+    space.checkpoints.check(record)
+    if space.checkpoints.manifest.exists() or not space.final("tsv").exists():
+        return False
+    if changed := differences(space.record(), record):
+        log.warning(
+            f"the result at this prefix is of another run, and will be replaced: {'; '.join(changed)}"
+        )
+    return not changed
+
+
+def _scan(
+    method: Method, settings: Settings, genotypes: Genotypes, record: Record, space: Workspace, pool: Pool
+) -> None:
+    run, filters, seconds = settings.run, settings.filters, dict[str, float]()
+    with _timed(seconds, "samples"), _no_garbage_collection():
+        cohort = load_cohort(settings.cohort, genotypes.samples, method.trait_kinds)
+        studies = [cohort.study(own) for own in ([cohort.traits] if method.joint else zip(cohort.traits))]
+        analysed = np.flatnonzero(np.bincount(np.concatenate([study.samples for study in studies])))
+        sex = (genotypes.sex if cohort.sex is None else cohort.sex)[analysed]
+        del cohort
+    # If it can be, the null model is fitted first, so that its faults do not wait for a long read.
+    with _timed(seconds, "null_model"):
+        engines = (
+            [] if filters.condition or filters.condition_list else [_fit(method, own) for own in studies]
+        )
+    with _timed(seconds, "variants"), _no_garbage_collection():
+        plan = make_plan(
+            settings, genotypes, analysed, sex, space.scratch.absolute(), pool, method.by_variant
+        )
+    if plan.conditioned:
         with _timed(seconds, "null_model"):
+            studies = [conditioned(study, plan.conditioned, plan.stores, analysed) for study in studies]
             engines = [_fit(method, study) for study in studies]
-        with _timed(seconds, "variants"), _no_garbage_collection():
-            analysed = np.flatnonzero(np.bincount(np.concatenate([study.samples for study in studies])))
-            sex = genotypes.sex if cohort.sex is None else cohort.sex
-            plan = make_plan(
-                settings,
-                genotypes,
-                analysed,
-                sex[analysed],
-                space.work,
-                jobs,
-                method.by_variant,
-            )
-        if settings.run.dry_run:
-            log.info("dry run: nothing was tested")
-            return
+    if run.dry_run:
+        log.info("dry run: nothing was tested")
+        return
+    planned = plan.n_planned * len(studies)
+    job = (VariantJob if method.by_variant else Job)(
+        plan.stores,
+        [_analysis(study, engine, analysed, plan.copies) for study, engine in zip(studies, engines)],
+        plan.masks,
+        plan.empty_masks,
+        filters,
+        method.weights,
+        hard_calls=not settings.genotypes.dosage,
+        seed=run.seed,
+        threshold=hit_threshold(filters.hit_p, planned),
+        eliminates=method.eliminates,
+    )
+    studies = [
+        replace(study, kinship=None) for study in studies
+    ]  # a dense one is large, and no longer needed
+    batches, saved = make_batches(plan.genes), space.checkpoints
+    saved.begin(record, run.resume)
+    with _resumable(space):
         with _timed(seconds, "tests"):
-            job = (VariantJob if method.by_variant else Job)(
-                plan.stores,
-                [_analysis(study, engine, analysed, plan.copies) for study, engine in zip(studies, engines)],
-                plan.masks,
-                plan.empty_masks,
-                settings.filters,
-                method.weights,
-                hard_calls=not settings.genotypes.dosage,
-                seed=settings.run.seed,
-            )
-            batches = make_batches(plan.genes)
-            run_batches(job, batches, space.work, jobs, settings.run.quiet)
-        with _timed(seconds, "report"):
-            shared_columns = VARIANT_COLUMNS if method.by_variant else RESULT_COLUMNS
-            counts = _write_tables(space, plan, (*shared_columns, *engines[0].columns), len(batches))
-            if settings.run.write_samples:
-                _write_samples(space, genotypes, studies)
-            summary = summarise(space.draft, plots=not settings.run.no_plots)
-        record = _record(method, settings, genotypes, studies) | {
+            run_batches(job, batches, saved, space.scratch, pool, run.quiet)
+        layouts = _layouts(method, engines[0], studies[0].trait_names)
+        counts = _write_tables(space, layouts, map(saved.load, range(len(batches))))
+        if run.write_samples:
+            _write_samples(space, genotypes, studies)
+        record |= {
+            "command_line": shlex.join(["rvtool", *sys.argv[1:]]),
+            "genotyped_samples": len(genotypes.samples),
+            "analyses": [
+                _describe(study) | method.describe(engine) for study, engine in zip(studies, engines)
+            ],
+            "planned": planned,
+            "threshold": job.threshold,
             "counts": counts,
-            **summary,
             "seconds": seconds,
         }
-        space.draft("json").write_text(json.dumps(record, indent=1, default=str) + "\n", encoding="utf-8")
-        space.publish()
-        log.info(f"results: {space.final('tsv')}")
-        if not settings.run.no_plots:
-            log.info(f"plots: {space.final('qq.png')}, {space.final('manhattan.png')}")
-        if failed := sum(count for name, count in counts.items() if name.startswith(f"skipped: {FAILED}")):
-            reasons = space.final("dropped.tsv" if method.by_variant else "skipped.tsv")
-            raise DataError(f"{failed} tests failed; {reasons} has the reasons")
+        finish(space, record, plots=not run.no_plots)
+
+
+@contextmanager
+def _resumable(space: Workspace) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        if space.checkpoints.manifest.exists():
+            log.warning("the run is unfinished. To go on from its checkpoints, run it again with --resume")
 
 
 @contextmanager
@@ -115,9 +170,15 @@ def _no_garbage_collection() -> Iterator[None]:
         gc.enable()
 
 
-def _input_paths(settings: Settings) -> list[Path]:
-    values = [*vars(settings.cohort).values(), *vars(settings.grouping).values(), *settings.genotypes.vcf]
-    return [value for value in values if isinstance(value, Path)]
+def _named_files(method: Method, settings: Settings) -> list[tuple[str, Path]]:
+    """Every input but the genotypes, with its option."""
+    options = vars(settings.cohort) | vars(settings.grouping) | vars(settings.filters)
+    named = [(name, value) for name, value in options.items() if isinstance(value, Path)]
+    if settings.cohort.kinship:
+        from rvtool.cohort.kinship import kinship_paths
+
+        named += [("kinship", path) for path in kinship_paths(settings.cohort.kinship)[1:]]
+    return [*named, *method.inputs]
 
 
 def _fit(method: Method, study: Study) -> Engine:
@@ -139,70 +200,53 @@ def _analysis(study: Study, engine: Engine, analysed: Array, copies: Array) -> A
     )
 
 
-def _write_tables(
-    space: Workspace, plan: Plan, result_columns: Sequence[str], n_batches: int
-) -> dict[str, int]:
-    """Join the batches' rows, and log and return their counts."""
-    layouts = {
-        "results": ("tsv", result_columns),
-        "skipped": ("skipped.tsv", SKIPPED_COLUMNS),
-        "dropped": ("dropped.tsv", DROPPED_COLUMNS),
+def _layouts(method: Method, engine: Engine, traits: Sequence[str]) -> dict[str, Sequence[str]]:
+    """Each table's columns, by its suffix."""
+    single = single_variant_columns(traits, method.joint)
+    layouts: dict[str, Sequence[str]] = {
+        "skipped.tsv": tables.SKIPPED_COLUMNS,
+        "dropped.tsv": tables.DROPPED_COLUMNS,
+        "variants.tsv": (*tables.HIT_COLUMNS, *single, *tables.WITHOUT_COLUMNS),
     }
-    counts = Counter(f"dropped: {reason}" for _, _, reason in plan.dropped)
+    if method.by_variant:
+        return layouts | {"tsv": (*tables.VARIANT_COLUMNS, *cast(VariantEngine, engine).variant_columns)}
+    layouts |= {"tsv": (*tables.RESULT_COLUMNS, *engine.columns), "genes.tsv": tables.GENE_COLUMNS}
+    return layouts | ({"elimination.tsv": tables.ELIMINATION_COLUMNS} if method.eliminates else {})
+
+
+def _write_tables(
+    space: Workspace, layouts: dict[str, Sequence[str]], outcomes: Iterable[Outcome]
+) -> dict[str, int]:
+    """Join the batches' rows, and return their counts."""
+    counts = Counter[str]()
     with ExitStack() as stack:
-        files = {}
-        for table, (suffix, columns) in layouts.items():
-            files[table] = stack.enter_context(space.draft(suffix).open("w", encoding="utf-8"))
-            files[table].write(line(columns))
-        files["dropped"].writelines(
-            line((variant, gene, None, reason)) for variant, gene, reason in plan.dropped
-        )
-        for outcome in outcomes(space.work, n_batches):
+        files = {
+            suffix: stack.enter_context(space.draft(suffix).open("w", encoding="utf-8")) for suffix in layouts
+        }
+        for suffix, columns in layouts.items():
+            files[suffix].write(tables.line(columns))
+        for outcome in outcomes:
             counts += outcome.counts
-            for table, lines in outcome.tables.items():
-                files[table].writelines(lines)
-    log.info(f"{counts['tests']} tests")
-    for name, count in sorted(counts.items()):
-        if name != "tests":
-            log.info(f"  {count} {name.replace('dropped', 'variants dropped', 1)}")
-    if not counts["tests"]:
-        if not space.final("tsv").exists():
-            for suffix in ("skipped.tsv", "dropped.tsv"):
-                space.draft(suffix).replace(space.final(suffix))
-        reasons = "; ".join(f"{count} {name}" for name, count in counts.most_common(4))
-        raise DataError(f"nothing was tested ({reasons})")
+            for suffix, lines in outcome.tables.items():
+                files[suffix].writelines(lines)
     return dict(sorted(counts.items()))
 
 
 def _write_samples(space: Workspace, genotypes: Genotypes, studies: Sequence[Study]) -> None:
     with space.draft("samples.tsv").open("w", encoding="utf-8") as file:
-        file.write(line(("IID", "trait")))
+        file.write(tables.line(("IID", "trait")))
         file.writelines(
-            line((genotypes.samples[index], study.name)) for study in studies for index in study.samples
+            tables.line((genotypes.samples[index], study.name))
+            for study in studies
+            for index in study.samples
         )
 
 
-def _record(
-    method: Method, settings: Settings, genotypes: Genotypes, studies: Sequence[Study]
-) -> dict[str, Any]:
-    paths = dict.fromkeys(
-        [*(path for file in genotypes.files for path in file.paths), *_input_paths(settings)]
-    )
+def _describe(study: Study) -> Record:
     return {
-        "format": 1,
-        "version": __version__,
-        "command": method.name,
-        "options": {name: value for group in asdict(settings).values() for name, value in group.items()}
-        | dict(method.options),
-        "inputs": [{"path": path, "bytes": path.stat().st_size} for path in paths],
-        "genotyped_samples": len(genotypes.samples),
-        "analyses": [
-            {
-                "trait": study.name,
-                "samples": len(study.samples),
-                "left_out": study.left_out,
-                "covariates": study.covariate_names,
-            }
-            for study in studies
-        ],
+        "trait": study.name,
+        "kinds": {trait.name: trait.kind for trait in study.traits},
+        "samples": len(study.samples),
+        "left_out": study.left_out,
+        "covariates": study.covariate_names,
     }

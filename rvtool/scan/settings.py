@@ -5,10 +5,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from rvtool.arrays import Array
 from rvtool.cohort.samples import CohortOptions, Study
 from rvtool.grouping.choose import GroupingOptions
 from rvtool.stats.block import Block
+from rvtool.stats.effects import Effect
 from rvtool.stats.pvalue import PValue
+
+FAMILY_LEVEL = 0.05
+NO_VARIANT = ("no variant in the mask", "no variant has the mask's labels")
+
+
+def hit_threshold(given: float | None, n_planned: int) -> float:
+    return given or FAMILY_LEVEL / max(n_planned, 1)
 
 
 class Result(Protocol):
@@ -27,7 +36,17 @@ class Engine(Protocol):
     def notes(self) -> Sequence[str]:
         """What the log should say about the null model."""
 
+    @property
+    def max_columns(self) -> int:
+        """A gene with more variants has its rarest ones pooled."""
+
     def test(self, block: Block, *, seed: int) -> Result: ...
+
+    def variant_effects(self, block: Block) -> Sequence[Sequence[Effect]]:
+        """Each variant's effect on each trait."""
+
+    def depths_without(self, block: Block) -> Array:
+        """Roughly -log p without each variant in turn, and last with them all."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +58,9 @@ class Method:
     weights: tuple[float, float] | None  # the default Beta weights; None if the method takes none
     options: Mapping[str, Any] = field(default_factory=dict)  # the command's own, for the record
     by_variant: bool = False  # the engine then also has `test_variants`
+    eliminates: bool = False  # the engine then also has `eliminate`
+    inputs: Sequence[tuple[str, Path]] = ()  # files that its own options name
+    describe: Callable[[Any], dict[str, Any]] = lambda engine: {}  # the null model, for the record
 
 
 @dataclass(frozen=True)
@@ -62,6 +84,11 @@ class Filters:
     weights: Sequence[float] = ()
     region: Sequence[str] = ()
     gene: Sequence[str] = ()
+    collapse_mac: float = 0
+    condition: Sequence[str] = ()
+    condition_list: Path | None = None
+    hit_p: float | None = None
+    retest_all: bool = False
 
 
 @dataclass(frozen=True)
@@ -69,6 +96,9 @@ class RunOptions:
     out: Path
     seed: int = 1
     jobs: int | None = None
+    scheduler: str | None = None
+    shard: tuple[int, int] | None = None
+    resume: bool = False
     dry_run: bool = False
     no_plots: bool = False
     write_samples: bool = False

@@ -7,15 +7,16 @@ from typing import Any, Protocol, cast
 import numpy as np
 
 from rvtool.genotypes.prepare import SLACK
-from rvtool.scan.plan import Gene
-from rvtool.scan.worker import FAILED, TEST_FAILURES, Job, Outcome
+from rvtool.scan.outcome import Outcome
+from rvtool.scan.survey import Gene
+from rvtool.scan.worker import Job, failure
 from rvtool.stats.block import Block
 
 CHUNK_CELLS = 1 << 23  # samples x variants read at once, in case they are all common
 
 
 class VariantEngine(Protocol):
-    columns: Sequence[str]
+    variant_columns: Sequence[str]
 
     def test_variants(self, block: Block, *, seed: int) -> Sequence[Any]: ...
 
@@ -25,6 +26,8 @@ class VariantJob(Job):
 
     def test_genes(self, genes: Sequence[Gene]) -> Outcome:
         outcome, step = Outcome(), max(16, CHUNK_CELLS // self.analyses[0].ploidy.copies.shape[1])
+        for variant, reason in (pair for window in genes for pair in window.dropped):
+            outcome.drop(variant, None, None, reason)
         variants = [variant for window in genes for variant in window.variants]
         members = [member for window in genes for member in window.members]
         for first in range(0, len(variants), step):
@@ -37,11 +40,8 @@ class VariantJob(Job):
         block, _ = self._prepare(chunk, self._read(chunk), analysis, outcome)
 
         def drop(indices: Sequence[int], reason: str) -> None:
-            outcome.counts[f"{'skipped' if reason.startswith(FAILED) else 'dropped'}: {reason}"] += len(
-                indices
-            )
             for index in indices:
-                outcome.add("dropped", chunk.variants[index].name, None, analysis.trait, reason)
+                outcome.drop(chunk.variants[index].name, None, analysis.trait, reason)
 
         enough = block.mac * SLACK >= self.filters.min_mac
         drop(block.source[~enough].tolist(), "fewer minor alleles than --min-mac")
@@ -52,11 +52,14 @@ class VariantJob(Job):
         try:
             names = np.array([f"{variant.chrom}:{variant.pos}" for variant in variants])
             results = engine.test_variants(replace(block, name=names), seed=self.seed % 2**63)
-        except TEST_FAILURES as error:
-            return drop(block.source.tolist(), f"{FAILED}{type(error).__name__}: {error}")
+        except Exception as error:
+            return drop(block.source.tolist(), failure(error))
         facts = zip(
             block.source.tolist(), block.flipped.tolist(), block.maf.tolist(), block.mac.round(2).tolist()
         )
+        hits = [j for j, result in enumerate(results) if result and result.p.value <= self.threshold]
+        for cells in self._variant_cells(chunk, block.select(np.array(hits)), analysis) if hits else ():
+            outcome.add("variants.tsv", None, None, None, analysis.trait, *cells, None, None, None)
         for variant, result, (index, flipped, maf, mac) in zip(variants, results, facts):
             if result is None:
                 drop([index], "the covariates explain its genotypes")
@@ -64,7 +67,7 @@ class VariantJob(Job):
             own, p = result.row(), result.p
             outcome.counts["tests"] += 1
             outcome.add(
-                "results",
+                "tsv",
                 *(
                     variant.name,
                     *variant[:4],
@@ -74,6 +77,6 @@ class VariantJob(Job):
                     mac,
                 ),
                 *(p.value, p.neg_log10, p.method, p.log10_se),
-                *(own[column] for column in engine.columns),
+                *(own[column] for column in engine.variant_columns),
             )
         return None

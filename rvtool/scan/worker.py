@@ -1,27 +1,30 @@
 """Testing a batch of genes: read each once, then try every trait set, mask and MAF bound."""
 
 import hashlib
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import groupby
+from dataclasses import dataclass, replace
+from itertools import chain, groupby
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from rvtool.arrays import Array
 from rvtool.errors import Untestable
+from rvtool.genome import X_LINKED, Y_LINKED
 from rvtool.genotypes.calls import Calls
-from rvtool.genotypes.genome import X_LINKED, Y_LINKED
+from rvtool.genotypes.pooling import pool_numbers, pooled
 from rvtool.genotypes.prepare import SLACK, Ploidy, beta_weights, prepare_calls
 from rvtool.genotypes.reader import Store
 from rvtool.grouping.masks import Masks
-from rvtool.report.tables import line
-from rvtool.scan.plan import Gene
-from rvtool.scan.settings import Engine, Filters
-from rvtool.stats.block import Block
+from rvtool.scan.follow_up import without_each
+from rvtool.scan.outcome import FAILED, Outcome
+from rvtool.scan.settings import NO_VARIANT, Engine, Filters, Result
+from rvtool.scan.survey import Gene
+from rvtool.stats.block import MAX_VARIANTS, Block
+from rvtool.stats.combine import combined_log_p
+from rvtool.stats.pvalue import PValue
 
-FAILED = "failed: "
-TEST_FAILURES = (ArithmeticError, ValueError, LookupError, MemoryError)
+POOLED = "pooled:"
 
 
 @dataclass(frozen=True)
@@ -36,15 +39,18 @@ class Analysis:
     ploidy: Ploidy
 
 
-@dataclass
-class Outcome:
-    """Lines for each output table, and counts for the log."""
+class Tested(NamedTuple):
+    block: Block  # as the engine saw it
+    p: PValue
+    cells: list[object]  # a row from `chrom` on
 
-    tables: dict[str, list[str]] = field(default_factory=dict)
-    counts: Counter[str] = field(default_factory=Counter)
 
-    def add(self, table: str, *cells: object) -> None:
-        self.tables.setdefault(table, []).append(line(cells))
+def failure(error: Exception) -> str:
+    return (
+        str(error)
+        if isinstance(error, Untestable)
+        else f"{FAILED}{type(error).__name__}: {' '.join(str(error).split())}"
+    )
 
 
 @dataclass(frozen=True)
@@ -57,11 +63,15 @@ class Job:
     default_weights: tuple[float, float] | None
     hard_calls: bool
     seed: int
+    threshold: float  # for a hit
+    eliminates: bool
     unit = "genes"
 
     def test_genes(self, genes: Sequence[Gene]) -> Outcome:
         outcome = Outcome()
         for gene in genes:
+            for variant, reason in gene.dropped:
+                outcome.drop(variant, gene.name, None, reason)
             calls = self._read(gene) if gene.variants else None
             for analysis in self.analyses:
                 self._test_gene(gene, calls, analysis, outcome)
@@ -75,18 +85,38 @@ class Job:
         )
 
     def _test_gene(self, gene: Gene, calls: Calls | None, analysis: Analysis, outcome: Outcome) -> None:
-        done: dict[bytes, list[object] | str] = {}  # masks and bounds often pick the same variants
+        done: dict[bytes, Tested | str] = {}  # masks and bounds often pick the same variants
+        distinct: dict[tuple[str, float], Tested] = {}
         for mask, bound, selected in self._selections(gene, calls, analysis, outcome):
             if isinstance(selected, str):
-                cells: list[object] | str = selected
-            elif (cells := done.get(selected.source.tobytes(), "")) == "":
-                cells = done[selected.source.tobytes()] = self._test(gene, selected, analysis)
-            if isinstance(cells, str):
-                outcome.add("skipped", gene.name, mask, bound, analysis.trait, cells)
-                outcome.counts[f"skipped: {cells}"] += 1
+                tested: Tested | str = selected
+            elif (tested := done.get(selected.source.tobytes(), "")) == "":
+                tested = done[selected.source.tobytes()] = self._test(gene, selected, analysis, outcome)
+                if isinstance(tested, Tested):
+                    distinct[mask, bound] = tested
+            if isinstance(tested, str):
+                self._skip((gene.name, mask, bound, analysis.trait), tested, outcome)
             else:
-                outcome.add("results", gene.name, mask, bound, analysis.trait, *cells)
+                outcome.add("tsv", gene.name, mask, bound, analysis.trait, *tested.cells)
                 outcome.counts["tests"] += 1
+        if not distinct:
+            return
+        p = PValue(combined_log_p([tested.p.log for tested in distinct.values()]), "")
+        best = min(distinct, key=lambda key: distinct[key].p.log)
+        place, ranks = distinct[best].cells[:3], (None, None, None)  # those wait for the other genes
+        outcome.add(
+            "genes.tsv", gene.name, analysis.trait, *place, len(distinct), *best, p.value, p.neg_log10, *ranks
+        )
+        if p.value <= self.threshold:
+            label = (gene.name, *best, analysis.trait)
+            try:
+                self._follow_up(gene, label, distinct[best], analysis, outcome)
+            except Exception as error:
+                self._skip(label, f"{FAILED}its follow-up: {failure(error)}", outcome)
+
+    def _skip(self, label: Sequence[object], reason: str, outcome: Outcome) -> None:
+        outcome.add("skipped.tsv", *label, reason)
+        outcome.counts[f"skipped: {reason}"] += 1
 
     def _selections(
         self, gene: Gene, calls: Calls | None, analysis: Analysis, outcome: Outcome
@@ -97,16 +127,13 @@ class Job:
             in_mask = any(member.masks >> bit & 1 for member in gene.members)
             for bound in self.filters.max_maf:
                 if block is None or not in_mask:
-                    unknown = mask in self.empty_masks
-                    yield (
-                        mask,
-                        bound,
-                        "no variant has the mask's labels" if unknown else "no variant in the mask",
-                    )
+                    yield mask, bound, NO_VARIANT[mask in self.empty_masks]
                     continue
                 selected = block.select(np.flatnonzero((bits >> bit & 1) & (block.maf <= bound * SLACK)))
                 if not selected.n_variants:
                     yield mask, bound, "no variant passes the filters"
+                elif selected.n_variants > MAX_VARIANTS:
+                    yield mask, bound, f"more than {MAX_VARIANTS} variants; split the set"
                 elif selected.n_variants < self.filters.min_variants:
                     yield mask, bound, "fewer variants than --min-variants"
                 elif selected.mac.sum() * SLACK < self.filters.min_mac:
@@ -137,38 +164,33 @@ class Job:
         ]
         bits[labels_major] &= self.masks.unlabelled
         for reason, indices in dropped.items():
-            outcome.counts[f"dropped: {reason}"] += len(indices)
             for index in indices.tolist():
-                outcome.add("dropped", gene.variants[index].name, gene.name, analysis.trait, reason)
+                outcome.drop(gene.variants[index].name, gene.name, analysis.trait, reason)
         outcome.counts["variants counted by their REF allele, which is the minor one"] += int(
             block.flipped[bits > 0].sum()
         )
-        if self.default_weights is None:
-            return block, bits
-        if not members or members[0].weight is None:
-            weight = beta_weights(block.maf, *(self.filters.weights or self.default_weights))
-        else:
-            weight = np.array([member.weight for member in members])
-            weight *= beta_weights(block.maf, *self.filters.weights) if self.filters.weights else 1
-        return replace(block, weight=weight), bits
+        is_given = self.default_weights and gene.members[0].weight is not None
+        given = np.array([member.weight for member in members]) if is_given else 1.0
+        return replace(block, weight=given * self._beta_weights(gene, block.maf)), bits
 
-    def _test(self, gene: Gene, block: Block, analysis: Analysis) -> list[object] | str:
-        """A row from `chrom` on, or the reason there is none."""
+    def _beta_weights(self, gene: Gene, maf: Array) -> Array:
+        """A set file's own weights replace the default ones, but multiply those of --weights."""
+        if self.default_weights is None:
+            return np.ones(len(maf))
+        shape = self.filters.weights or (self.default_weights if gene.members[0].weight is None else None)
+        return beta_weights(maf, *shape) if shape else np.ones(len(maf))
+
+    def _test(self, gene: Gene, block: Block, analysis: Analysis, outcome: Outcome) -> Tested | str:
+        """The result, or the reason there is none."""
         variants = [gene.variants[index] for index in block.source.tolist()]
-        # The seed rests on the test alone, not on the mask's name, the worker or what else was run.
-        identity = repr((self.seed, gene.name, analysis.trait, [variant.pos for variant in variants]))
-        seed = int.from_bytes(hashlib.blake2b(identity.encode(), digest_size=8).digest())
-        try:
-            named = replace(block, name=np.array([variant.name for variant in variants], object))
-            result = analysis.engine.test(named, seed=seed)
-        except Untestable as reason:
-            return str(reason)
-        except TEST_FAILURES as error:
-            return f"{FAILED}{type(error).__name__}: {error}"
-        if not result.p.log <= 0:
-            return f"{FAILED}the p-value is not a number"
+        columns = self._pooled(
+            gene, replace(block, name=np.array([v.name for v in variants], object)), analysis, outcome
+        )
+        result = self._result(gene, columns, analysis)
+        if isinstance(result, str):
+            return result
         own, p = result.row(), result.p
-        return [
+        cells = [
             ",".join(dict.fromkeys(variant.chrom for variant in variants)),
             variants[0].pos,
             max(variant.pos for variant in variants if variant.chrom == variants[0].chrom),
@@ -179,3 +201,71 @@ class Job:
             *(p.value, p.neg_log10, p.method, p.log10_se),
             *(own[column] for column in analysis.engine.columns),
         ]
+        return Tested(columns, p, cells)
+
+    def _pooled(self, gene: Gene, block: Block, analysis: Analysis, outcome: Outcome) -> Block:
+        limit, collapse_mac = analysis.engine.max_columns, self.filters.collapse_mac
+        if not collapse_mac and block.n_variants <= limit:
+            return block
+        column = pool_numbers(block.mac, collapse_mac, limit)
+        if column.max() + 1 < (block.mac > collapse_mac * SLACK).sum():
+            outcome.counts[
+                f"tests of over {limit} variants, whose rarest are pooled with their neighbours"
+            ] += 1
+        merged = pooled(
+            replace(block, weight=block.weight / self._beta_weights(gene, block.maf).clip(1e-300)), column
+        )
+        names = [
+            name if size == 1 else f"{POOLED}{name}+{size - 1}"
+            for name, size in zip(merged.name, np.bincount(column))
+        ]
+        weight = merged.weight * self._beta_weights(gene, merged.maf.clip(max=0.5))
+        return replace(merged, name=np.array(names, object), weight=weight)
+
+    def _result(self, gene: Gene, block: Block, analysis: Analysis) -> Result | str:
+        # The seed rests on the test alone, not on the mask's name, the worker or what else was run.
+        places = [gene.variants[index].pos for index in block.source.tolist()]
+        identity = repr((self.seed, gene.name, analysis.trait, places))
+        seed = int.from_bytes(hashlib.blake2b(identity.encode(), digest_size=8).digest())
+        try:
+            result = analysis.engine.test(block, seed=seed)
+        except Exception as error:  # one gene must not end the scan
+            return failure(error)
+        return result if result.p.log <= 0 else f"{FAILED}the p-value is not a number"
+
+    def _follow_up(
+        self, gene: Gene, label: Sequence[object], hit: Tested, analysis: Analysis, outcome: Outcome
+    ) -> None:
+        def retest(block: Block) -> PValue | str:
+            result = self._result(gene, block, analysis)
+            return result if isinstance(result, str) else result.p
+
+        others = without_each(analysis.engine, hit.block, hit.p, retest, self.filters.retest_all)
+        for cells, p in zip(self._variant_cells(gene, hit.block, analysis), others):
+            without = (None, None, p) if isinstance(p, str) else (p.value, p.neg_log10, p.method)
+            outcome.add("variants.tsv", *label, *cells, *without)
+        steps = cast(Any, analysis.engine).eliminate(hit.block) if self.eliminates else ()
+        for step, (trait, p) in enumerate(steps, 1):
+            outcome.add(
+                "elimination.tsv",
+                *label[:3],
+                step,
+                trait,
+                len(steps) + 1 - step,
+                p.value,
+                p.neg_log10,
+                p.method,
+            )
+
+    def _variant_cells(self, gene: Gene, block: Block, analysis: Analysis) -> Iterator[list[object]]:
+        """For OUT.variants.tsv: from `variant` to the single-variant results."""
+        for j, effects in enumerate(analysis.engine.variant_effects(block)):
+            variant, label = gene.variants[block.source[j]], gene.members[block.source[j]].label
+            alleles = [variant.ref, variant.alt, variant.ref if block.flipped[j] else variant.alt, label]
+            is_pool = str(block.name[j]).startswith(POOLED)
+            yield [
+                *(block.name[j] if is_pool else variant.name, variant.chrom, variant.pos),
+                *([None, None, None, "pooled"] if is_pool else alleles),
+                *(float(block.maf[j]), round(float(block.mac[j]), 2), float(block.weight[j])),
+                *chain(*effects),
+            ]

@@ -1,17 +1,27 @@
 """The files of one output prefix. Results are built in OUT.work and moved into place when complete."""
 
+import fcntl
 import logging
+import os
 import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from rvtool.errors import DataError
+from rvtool.report.record import Record, read_record
+from rvtool.scan.checkpoints import Checkpoints
 
-# OUT.tsv comes last, so that its presence means a finished run.
-SUFFIXES = ("skipped.tsv", "dropped.tsv", "samples.tsv", "qq.png", "manhattan.png", "json", "tsv")
+PICTURES = ("qq.png", "manhattan.png", "html")
+TABLES = ("skipped.tsv", "dropped.tsv", "genes.tsv", "variants.tsv", "elimination.tsv", "samples.tsv")
+SUFFIXES = (
+    *TABLES,
+    *PICTURES,
+    "json",
+    "tsv",
+)  # OUT.tsv comes last, so that its presence means a finished run
 
 
 @dataclass(frozen=True)
@@ -19,16 +29,31 @@ class Workspace:
     prefix: Path
 
     @property
-    def work(self) -> Path:
-        return self.final("work")
+    def scratch(self) -> Path:
+        """Removed when the run ends, however it ends."""
+        return self.final("work") / "scratch"
+
+    @property
+    def checkpoints(self) -> Checkpoints:
+        return Checkpoints(self.final("work") / "checkpoints")
 
     def final(self, suffix: str) -> Path:
         return Path(f"{self.prefix}.{suffix}")
 
     def draft(self, suffix: str) -> Path:
-        return self.work / f"out.{suffix}"
+        return self.scratch / f"out.{suffix}"
 
-    def refuse_to_replace(self, inputs: list[Path]) -> None:
+    def record(self) -> Record:
+        """That of the finished run at this prefix."""
+        if self.checkpoints.manifest.exists():
+            raise DataError(
+                f"the run at {self.prefix} is unfinished; wait for it, or run it again with --resume"
+            )
+        if not self.final("tsv").exists():
+            raise DataError(f"there is no finished run at {self.prefix}: {self.final('tsv')} is missing")
+        return read_record(self.final("json"))
+
+    def refuse_to_replace(self, inputs: Iterable[Path]) -> None:
         outputs = {self.final(suffix).resolve() for suffix in (*SUFFIXES, "log")}
         for path in inputs:
             if path.resolve() in outputs:
@@ -46,6 +71,7 @@ class Workspace:
                 self.final(suffix).unlink(missing_ok=True)
         if self.final("new.log").exists():
             self.final("new.log").replace(self.final("log"))
+        self.checkpoints.discard()
 
 
 class _Formatter(logging.Formatter):
@@ -54,30 +80,69 @@ class _Formatter(logging.Formatter):
         return label + record.getMessage()
 
 
+class _LogFile(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """A full disk is reported once, by the next result that cannot be written."""
+
+
 @contextmanager
-def open_workspace(prefix: Path, quiet: bool) -> Iterator[Workspace]:
-    """Make the work folder, and log to the terminal and to a file until the block ends."""
+def claim(prefix: Path) -> Iterator[Workspace]:
+    """Hold the prefix against other runs, with an empty scratch folder."""
     space = Workspace(prefix)
-    space.work.mkdir(parents=True, exist_ok=True)
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    with _locked(space.final("lock")):
+        shutil.rmtree(space.scratch, ignore_errors=True)
+        space.scratch.mkdir(parents=True)
+        try:
+            yield space
+        finally:
+            shutil.rmtree(space.scratch, ignore_errors=True)
+            with suppress(OSError):
+                space.scratch.parent.rmdir()
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """The system drops the lock of a killed run, so a file left behind blocks nothing."""
+    with path.open("a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            taken = not os.path.samestat(os.fstat(file.fileno()), path.stat())
+        except (BlockingIOError, FileNotFoundError):
+            taken = True
+        except OSError:  # some cluster file systems are mounted without locks
+            print(f"Warning: {path} cannot be locked; run one job at a time at this prefix", file=sys.stderr)
+            taken = False
+        if taken:
+            raise DataError(f"another run is writing to {path.with_suffix('')}; wait for it, or change --out")
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
+
+
+@contextmanager
+def logged(space: Workspace, quiet: bool, append: bool = False) -> Iterator[None]:
+    """Log to the terminal and to a file until the block ends."""
     # An earlier result keeps its log until this run has one to replace it with.
     log_path = space.final("new.log" if space.final("tsv").exists() else "log")
     if log_path != space.final("new.log"):
         space.final("new.log").unlink(missing_ok=True)
-    terminal, file = logging.StreamHandler(sys.stderr), logging.FileHandler(log_path, "w", encoding="utf-8")
+    terminal, file = logging.StreamHandler(sys.stderr), _LogFile(log_path, "a" if append else "w", "utf-8")
     terminal.setLevel(logging.WARNING if quiet else logging.INFO)
     logger = logging.getLogger("rvtool")
     logger.setLevel(logging.INFO)
-    for handler in (terminal, file):
-        handler.setFormatter(_Formatter())
-        logger.addHandler(handler)
-    try:
-        yield space
-    except (DataError, OSError) as error:
-        logger.removeHandler(terminal)  # the command line prints it
-        logger.error(str(error))
-        raise
-    finally:
+    with ExitStack() as stack:
         for handler in (terminal, file):
-            logger.removeHandler(handler)
-        file.close()
-        shutil.rmtree(space.work, ignore_errors=True)
+            handler.setFormatter(_Formatter())
+            logger.addHandler(handler)
+            stack.callback(logger.removeHandler, handler)
+        try:
+            yield
+        except (DataError, OSError) as error:
+            logger.removeHandler(terminal)  # the command line prints it
+            logger.error(str(error))
+            raise
+        finally:
+            with suppress(OSError):
+                file.close()

@@ -12,7 +12,8 @@ from rvtool.jit import jit, prefetch
 
 DENSE_SHARE = 1 / 12  # a variant with entries for more of the samples than this goes through BLAS
 DENSE_CELLS = 1 << 24  # the most dense genotypes held at once
-MAX_VARIANTS = 10_000  # past this the variants-by-variants matrices need gigabytes
+MAX_VARIANTS = 100_000
+MAX_COLUMNS = 3000  # for a test that needs variants-by-variants matrices
 PER_VARIANT = ("start", "split", "end", "maf", "mac", "weight", "flipped", "source", "name")
 
 
@@ -102,7 +103,7 @@ class Block:
         if not self.n_variants:
             raise Untestable("no variant passes the filters")
         if self.n_variants > limit:
-            raise Untestable(f"more than {limit} variants; split the set")
+            raise Untestable(f"more than {limit} variants; split the set, or pool its rarest variants")
 
     def project(self, table: Array, sample_weight: Array | None = None) -> Array:
         """G' diag(sample_weight) table, for a C-ordered table with a row per sample."""

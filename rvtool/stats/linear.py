@@ -63,6 +63,15 @@ class LinearNull:
     basis: Array  # samples x q, orthonormal
     residuals: Array  # samples x traits, each of variance 1 with divisor n - q
     correlation: Array  # V: traits x traits
+    scale: Array  # each trait's residual standard deviation, after any transform
+
+
+def residual_null(values: Array, basis: Array) -> LinearNull:
+    values = values - values[0]
+    residuals, degrees = values - basis @ (basis.T @ values), len(values) - basis.shape[1]
+    scale = np.linalg.norm(residuals, axis=0) / np.sqrt(degrees)
+    residuals /= scale.clip(1e-300)
+    return LinearNull(basis, residuals, residuals.T @ residuals / degrees, scale)
 
 
 def fit_linear(traits: Array, covariates: Array, transform: str, names: Sequence[str]) -> LinearNull:
@@ -74,21 +83,18 @@ def fit_linear(traits: Array, covariates: Array, transform: str, names: Sequence
         )
     basis, _ = orthonormal_basis(covariates)
 
-    def standardised_residuals(values: Array) -> Array:
-        values = values - values[0]
-        residuals = values - basis @ (basis.T @ values)
-        size = np.linalg.norm(residuals, axis=0)
-        for name, left, whole in zip(names, size, np.linalg.norm(values, axis=0)):
-            if left <= 1e-7 * whole:
+    def adjusted(values: Array) -> LinearNull:
+        null = residual_null(values, basis)
+        for name, left, whole in zip(names, null.scale, np.linalg.norm(values - values[0], axis=0)):
+            if left * np.sqrt(n_samples) <= 1e-7 * whole:
                 raise DataError(f"trait {name!r} is constant, or wholly explained by the covariates")
-        return residuals * (np.sqrt(n_samples - basis.shape[1]) / size)
+        return null
 
-    residuals = standardised_residuals(traits)
+    null = adjusted(traits)
     if transform != "none":
-        residuals = standardised_residuals(inverse_normal(traits if transform == "rint" else residuals))
-    correlation = residuals.T @ residuals / (n_samples - basis.shape[1])
-    values, vectors = np.linalg.eigh(correlation)
+        null = adjusted(inverse_normal(traits if transform == "rint" else null.residuals))
+    values, vectors = np.linalg.eigh(null.correlation)
     if values[0] < 1e-8:
         involved = ", ".join(repr(name) for name, load in zip(names, vectors[:, 0]) if abs(load) > 1e-3)
         raise DataError(f"traits {involved} are collinear; leave one of them out")
-    return LinearNull(basis, residuals, correlation)
+    return null

@@ -8,8 +8,8 @@ import numpy as np
 from rvtool.arrays import Array
 from rvtool.errors import DataError
 from rvtool.stats.block import Block
-from rvtool.stats.linear import fit_linear, orthonormal_basis
-from rvtool.stats.ordinal import fit_ordinal, level_codes
+from rvtool.stats.linear import LinearNull, fit_linear, orthonormal_basis
+from rvtool.stats.ordinal import OrdinalNull, fit_ordinal, level_codes
 from rvtool.stats.permutation import ResidualPool
 
 FITTED_WORTH = 20  # in finding strata, a fitted chance counts as this many observations of its trait
@@ -40,8 +40,10 @@ class MixedNull:
         self.binary, self.continuous = np.flatnonzero(is_binary).tolist(), np.flatnonzero(~is_binary).tolist()
         self.basis, _ = orthonormal_basis(covariates)
         residuals, self.loadings = np.empty(traits.shape), np.empty((0, 0))
+        self.linear: LinearNull | None = None
+        self.logistic: list[OrdinalNull] = []
         if len(self.continuous):
-            linear = fit_linear(
+            linear = self.linear = fit_linear(
                 traits[:, ~is_binary], covariates, transform, [names[k] for k in self.continuous]
             )
             own = sign[self.continuous]
@@ -64,6 +66,8 @@ class MixedNull:
             sensitivities.append(fit.sensitivity * scale)
             weights.append(fit.variance * scale**2)
             chances.append(fit.mean * scale)
+            # Only odds ratios need the fit again, and they do without its largest parts.
+            self.logistic.append(replace(fit, basis=self.basis, sensitivity=np.empty(0)))
         self.residuals = residuals
 
         # A rare trait's few cases would seldom show that a subgroup's risk differs, but its fit does.

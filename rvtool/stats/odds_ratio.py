@@ -27,6 +27,7 @@ class LogOddsRatio:
     se: float = math.nan
     low: float = math.nan  # the 95% profile penalised likelihood interval, if asked for
     high: float = math.nan
+    chi_square: float = math.nan  # the penalised likelihood ratio against no effect
 
 
 def log_odds_ratio(null: OrdinalNull, carriers: Array, burden: Array, *, interval: bool) -> LogOddsRatio:
@@ -101,7 +102,7 @@ def _profile(a: float, b: float, model: tuple[Array, Array, Array, Array, float]
 @jit
 def _fit(
     predictor: Array, burden: Array, counts: Array, cuts: Array, absorbed: float, interval: bool
-) -> tuple[float, float, float, float]:
+) -> tuple[float, float, float, float, float]:
     """`absorbed` is the information on b that the null model's own parameters take."""
     expected, score, i0, i1, i2 = np.empty_like(counts), 0.0, 0.0, 0.0, 0.0
     for cell in range(len(counts)):
@@ -110,7 +111,7 @@ def _fit(
         score += (counts[cell] * (2 * np.cumsum(expected[cell]) - expected[cell] - 1)).sum()
         expected[cell] *= counts[cell].sum()
     if i2 - absorbed < 1e-3 * i2:
-        return np.nan, np.nan, np.nan, np.nan
+        return np.nan, np.nan, np.nan, np.nan, np.nan
     stand_ins = max(i1 * i1 / absorbed / i0 - 1, 0.0)
     # Where the covariates take part, the stand-ins cannot owe more cases than they have.
     reach = stand_ins * np.array([counts.sum() - expected[:, 0].sum(), counts.sum() - expected[:, -1].sum()])
@@ -143,4 +144,4 @@ def _fit(
             guess = far + (1 - root) * (far - near) / (root - root_near)
             near, root_near, far = far, root, min(max(guess, far / 2), 2 * far)
         limits[side] = b + sign * far
-    return b, se, limits[0], limits[1]
+    return b, se, limits[0], limits[1], 2 * max(peak - _profile(0.0, 0.0, model)[1], 0.0)

@@ -8,12 +8,15 @@ from typing import Self
 import numpy as np
 
 from rvtool.arrays import Array
+from rvtool.jit import jit
 from rvtool.stats.block import Block
 from rvtool.stats.score_model import Moments, ScoreModel, choose_exact, two_sided_error
 from rvtool.stats.shuffle import Shuffle, neighbour_order
 from rvtool.stats.strata import Stratum, find_strata
 
 TILTS = np.geomspace(0.005, 12, 28)
+SMALL_TILT = 0.7
+SPREAD_TOLERANCE = 0.15  # carriers whose log variance is further than this from the cohort's are resampled
 
 
 class ResidualPool:
@@ -63,6 +66,22 @@ class ResidualPool:
         rows = self.widening * np.concatenate([part[neighbour_order(part)] for part in parts])
         return rows.astype(np.float32)
 
+    def power_sums(self, block: Block) -> Array:
+        """The sums of the carriers' dosages to the powers 1 to 4: powers x variants x strata."""
+        return _power_sums(
+            block.sample, block.dosage, block.start, block.split, self.stratum_of, len(self.sizes)
+        )
+
+    def spread_differs(self, block: Block, spread: Array) -> bool:
+        """Whether the carriers vary so much more or less than the cohort that analytic p-values are off.
+
+        `spread` holds relative variances: strata x statistics.
+        """
+        if len(self.strata) == 1:
+            return False
+        share = block.weight**2 @ self.power_sums(block)[1] + 1e-12 * self.sizes
+        return bool(np.abs(np.log(share @ spread / share.sum())).max() > SPREAD_TOLERANCE)
+
     def shuffle(self, block: Block) -> Shuffle:
         """The shuffle that gives the block's weighted sums of rows."""
         sample, variant, dosage = block.entries()
@@ -77,6 +96,20 @@ class ResidualPool:
     def gaps(self) -> Array:
         """How far each stratum's cumulant function is from a normal one: strata x (even, odd) x TILTS."""
         return np.array([_cumulant_gap(self.residuals[stratum.members]) for stratum in self.strata])
+
+
+@jit
+def _power_sums(
+    sample: Array, dosage: Array, start: Array, end: Array, stratum_of: Array, n_strata: int
+) -> Array:
+    sums = np.zeros((4, len(start), n_strata))
+    for j in range(len(start)):
+        for entry in range(start[j], end[j]):
+            value, stratum = 1.0, stratum_of[sample[entry]]
+            for power in range(4):
+                value *= dosage[entry]
+                sums[power, j, stratum] += value
+    return sums
 
 
 def _cumulant_gap(rows: Array) -> Array:
@@ -168,25 +201,29 @@ class PermutationNull:
         return self.statistic(self.model.coordinates(sums, rest), self.minor), None
 
 
-def normal_error(pool: ResidualPool, block: Block, depth: float, top: float) -> Array:
-    """For each variant, about how far log p would be off if its scores were taken as normal."""
-    sample, variant, dosage = block.called().entries()
-    n_strata = len(pool.strata)
+def normal_gaps(pool: ResidualPool, block: Block, depth: float, top: float) -> Array:
+    """The even and odd parts of the error in log p from taking each variant's scores as normal."""
     peak = block.peak_dosage()
-    cell = variant * n_strata + pool.stratum_of[sample]
-    counts = np.bincount(cell, dosage**2, block.n_variants * n_strata).reshape(-1, n_strata).T / peak**2
     # The exponential tilt on one carrier that would carry the statistic to the observed depth.
     tilt = np.sqrt((2 * depth + pool.residuals.shape[1]) / top) * block.weight * peak
     parts = np.zeros((2, block.n_variants))
-    for count, gaps in zip(counts, pool.gaps):
-        for part, gap in zip(parts, gaps):  # the gaps grow like powers of the tilt, so interpolate their logs
+    for (s1, s2, s3, s4), size, gaps in zip(pool.power_sums(block).transpose(2, 0, 1), pool.sizes, pool.gaps):
+        # At a small tilt only the dosages' fourth and third cumulants count, which spares common variants.
+        mean = s1 / size
+        fourth = s4 - 4 * mean * s3 + 6 * mean**2 * s2 - 3 * mean**3 * s1
+        fourth = np.abs(fourth - 3 * (s2 - mean * s1) ** 2 / size) / peak**4
+        third = np.abs(s3 - 3 * mean * s2 + 2 * mean**2 * s1) / peak**3
+        counts = np.where(tilt < SMALL_TILT, [fourth, third], s2 / peak**2)
+        for part, gap, count in zip(
+            parts, gaps, counts
+        ):  # the gaps grow like powers of the tilt, so interpolate their logs
             log_ratio = np.interp(np.log(tilt.clip(1e-300)), np.log(TILTS), np.log(gap / TILTS**2 + 1e-300))
             part += count * np.exp(log_ratio) * tilt**2
-    return two_sided_error(*parts)
+    return parts
 
 
 def _exact_variants(pool: ResidualPool, block: Block, depth: float, top: float, whole: bool) -> Array:
-    error = normal_error(pool, block, depth, top)
+    error = two_sided_error(*normal_gaps(pool, block, depth, top))
     if whole:
         # Standardised variants take turns at being the extreme one, unless a test goes by their variance.
         error = np.expm1(error.clip(max=20)) * np.maximum(1 / block.n_variants, block.mac / block.mac.max())

@@ -13,8 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rvtool.errors import DataError
+from rvtool.genome import Genome
 from rvtool.genotypes import bed, bgzf
-from rvtool.genotypes.genome import Genome
 from rvtool.genotypes.plink import PlinkFile
 from rvtool.genotypes.reader import CallOptions, Request
 from rvtool.genotypes.vcf import VcfFile

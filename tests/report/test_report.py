@@ -34,10 +34,11 @@ def test_the_plots_show_the_threshold_the_hits_and_lambda():
         np.full(100, "lof"),
         np.repeat(["X", "10", "2", "1"], 25),
         np.arange(100.0),
+        np.arange(100.0),
         -np.log10(p),
         p,
     )
-    (axes,) = manhattan_plot(points).axes
+    (axes,) = manhattan_plot(points, 5e-4).axes
     assert [text.get_text() for text in axes.texts] == ["p = 0.0005", "G99", "G98"]
     assert [label.get_text() for label in axes.get_xticklabels()] == ["1", "2", "10", "X"]
     legend = qq_plot(points.neg_log10_p, p, points.by_series()).axes[0].get_legend()

@@ -9,33 +9,9 @@ import pytest
 
 from rvtool.engines.multiskat import MultiSkat
 from rvtool.genotypes import bgzf, spill
-from rvtool.scan import batches, progress
-from tests.files import Run
+from rvtool.scan import progress
 from tests.reference import read_tsv
-
-TRAITS = {
-    "multiskat": "y1,y2,y3",
-    "mtaf": "y1,y2,case --by gene",
-    "kbac": "case",
-    "pomskat": "grade",
-    "regtest": "y1 --method spls",
-}
-
-
-def scan(cohort, out, options="", genotypes=None, command="multiskat"):
-    return Run(
-        f"{command} {genotypes or f'--pfile {cohort}'} --pheno {cohort}.pheno.tsv --pheno-name {TRAITS[command]} "
-        f"--covar {cohort}.covar.tsv --no-plots --jobs 1 {options}",
-        out,
-    )
-
-
-@pytest.fixture
-def eager_pool(monkeypatch):
-    """Make even a small scan use the pool."""
-    monkeypatch.setattr(batches, "POOL_SECONDS", 0)
-    monkeypatch.setattr(batches, "BATCH_WORK", 150)
-    monkeypatch.setattr(bgzf, "MIN_PART_BYTES", 1)
+from tests.scans import TRAITS, scan
 
 
 @pytest.mark.parametrize("command", TRAITS)
@@ -55,15 +31,6 @@ def test_every_format_gives_the_same_table_and_finds_the_planted_genes(cohort, t
         f"--bfile {cohort}.bed --annotations {cohort}.bcf",
     ):
         assert scan(cohort, tmp_path / "b", "", genotypes, command).text == first.text
-
-
-@pytest.mark.parametrize("command", TRAITS)
-def test_two_workers_give_the_same_tables(cohort, tmp_path, command, eager_pool):
-    one, two = (
-        scan(cohort, tmp_path / jobs, f"--jobs {jobs}", f"--vcf {cohort}.vcf.gz", command) for jobs in "12"
-    )
-    for suffix in ("tsv", "skipped.tsv", "dropped.tsv"):
-        assert one.table(suffix) == two.table(suffix)
 
 
 def test_a_result_does_not_depend_on_what_else_was_run(cohort, tmp_path):

@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Submit a scan as a Slurm array of shards, and a merge that starts once they have all succeeded:
+#
+#     configs/slurm-array.sh 20 results/lipids multiskat --pfile exome --pheno pheno.tsv --pheno-name ldl,hdl
+#
+# That is the number of shards, the output prefix, and then the rvtool command without --out. If a shard fails
+# or runs out of time, submit the same line again: finished shards return at once and the others resume.
+# The environment variables CPUS, MEMORY and HOURS size each shard. sbatch reads others, such as SBATCH_PARTITION.
+set -euo pipefail
+
+if [[ ${1-} == --task ]]; then
+    shards=$2 out=$3
+    shift 3
+    exec rvtool "$@" --shard "$SLURM_ARRAY_TASK_ID/$shards" --resume --out "$out.shards/$SLURM_ARRAY_TASK_ID"
+elif [[ ${1-} == --merge ]]; then
+    shards=$2 out=$3 prefixes=()
+    for shard in $(seq "$shards"); do prefixes+=("$out.shards/$shard"); done
+    exec rvtool merge "${prefixes[@]}" --out "$out"
+elif (($# < 3)) || [[ ! $1 =~ ^[1-9][0-9]*$ ]]; then
+    echo "usage: $0 SHARDS PREFIX COMMAND [OPTION]..." >&2
+    exit 2
+fi
+
+shards=$1 out=$2
+shift 2
+mkdir -p "$out.shards"
+array=$(sbatch --parsable --job-name rvtool --array "1-$shards" --output "$out.shards/%a.slurm" \
+    --cpus-per-task "${CPUS:-4}" --mem "${MEMORY:-8G}" --time "${HOURS:-2}:00:00" \
+    "$0" --task "$shards" "$out" "$@")
+sbatch --job-name rvtool-merge --dependency "afterok:${array%%;*}" --kill-on-invalid-dep yes \
+    --output "$out.shards/merge.slurm" --mem "${MEMORY:-8G}" --time 0:30:00 \
+    "$0" --merge "$shards" "$out"

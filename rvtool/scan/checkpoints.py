@@ -1,0 +1,64 @@
+"""Finished batches on disk, with the record of the run that they belong to."""
+
+import json
+import logging
+import shutil
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from rvtool.errors import DataError
+from rvtool.report.record import Record, read_record
+from rvtool.scan.identity import differences
+from rvtool.scan.outcome import Outcome
+
+log = logging.getLogger(__name__)
+
+
+class Checkpoints:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.manifest = folder, folder / "run.json"
+
+    def check(self, record: Record) -> None:
+        """Refuse to resume a different run."""
+        if self.manifest.exists() and (changed := differences(read_record(self.manifest), record)):
+            raise DataError(
+                f"cannot resume: {'; '.join(changed)}. Restore that, or leave out --resume to start afresh"
+            )
+
+    def begin(self, record: Record, resume: bool) -> None:
+        if resume and self.manifest.exists():
+            return
+        if self.manifest.exists():
+            log.warning("an unfinished run at this prefix is replaced, since --resume was not given")
+        self.discard()
+        self.folder.mkdir()
+        _write(self.manifest, record)
+
+    def discard(self) -> None:
+        self.manifest.unlink(missing_ok=True)  # first, so that no batch can outlive it
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def missing(self, n_batches: int) -> list[int]:
+        missing = []
+        for index in range(n_batches):
+            try:
+                self.load(index)
+            except (FileNotFoundError, ValueError):  # a crashed node can leave a renamed file empty
+                missing.append(index)
+        if len(missing) < n_batches:
+            log.info(f"resuming: {n_batches - len(missing)} of {n_batches} batches are already done")
+        return missing
+
+    def save(self, index: int, outcome: Outcome) -> None:
+        _write(self.folder / f"{index}.json", vars(outcome))
+
+    def load(self, index: int) -> Outcome:
+        stored = json.loads((self.folder / f"{index}.json").read_text(encoding="utf-8"))
+        return Outcome(stored["tables"], Counter(stored["counts"]))
+
+
+def _write(path: Path, content: Any) -> None:
+    partial = path.with_suffix(".partial")
+    partial.write_text(json.dumps(content), encoding="utf-8")
+    partial.replace(path)

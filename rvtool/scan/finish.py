@@ -1,0 +1,69 @@
+"""From draft tables to published results: the last step of a scan, of a merge and of `rvtool report`."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from rvtool.errors import DataError
+from rvtool.report.record import Record, is_by_variant, write_record
+from rvtool.report.summary import Results, rank_genes
+from rvtool.scan.outcome import FAILED
+from rvtool.scan.workspace import PICTURES, Workspace, claim
+
+log = logging.getLogger(__name__)
+
+
+def finish(space: Workspace, record: Record, plots: bool) -> None:
+    """Raises DataError if nothing was tested, or once all is written if some test failed."""
+    counts, is_shard = record["counts"], bool(record["options"]["shard"])
+    log.info(f"{counts.get('tests', 0)} tests")
+    for name, count in counts.items():
+        if name != "tests":
+            log.info(f"  {count} {name.replace('dropped', 'variants dropped', 1)}")
+    if not counts.get("tests") and not is_shard:
+        space.checkpoints.discard()
+        if not space.final("tsv").exists():
+            for suffix in ("skipped.tsv", "dropped.tsv"):
+                space.draft(suffix).replace(space.final(suffix))
+        commonest = sorted(counts, key=counts.get, reverse=True)[:4]
+        raise DataError(f"nothing was tested ({'; '.join(f'{counts[name]} {name}' for name in commonest)})")
+    if not is_shard:  # a shard's summaries would mislead, so they wait for the merge
+        if not is_by_variant(record):
+            rank_genes(space.draft("genes.tsv"), record["threshold"])
+        results = Results.read(space.draft, record)
+        record |= results.summary()
+        if plots:
+            _draw(results, record, space.draft, space.draft)
+    write_record(space.draft("json"), record)
+    space.publish()
+    log.info(f"results: {space.final('tsv')}")
+    if space.final("html").exists():
+        log.info(f"report: {space.final('html')}")
+        log.info(f"plots: {space.final('qq.png')}, {space.final('manhattan.png')}")
+    refuse_failures(space, record)
+
+
+def refuse_failures(space: Workspace, record: Record) -> None:
+    if failed := sum(count for name, count in record["counts"].items() if f": {FAILED}" in name):
+        reasons = space.final("dropped.tsv" if is_by_variant(record) else "skipped.tsv")
+        raise DataError(f"{failed} tests failed; {reasons} has the reasons")
+
+
+def redraw(prefix: Path) -> Path:
+    """Draw the plots and the page of a finished run again, and return the page."""
+    record = Workspace(prefix).record()
+    if record["options"]["shard"]:
+        raise DataError(f"{prefix} is one shard; `rvtool merge` joins the shards and draws the report")
+    with claim(prefix) as space:
+        _draw(Results.read(space.final, record), record, space.final, space.draft)
+        for suffix in PICTURES:
+            space.draft(suffix).replace(space.final(suffix))
+    return space.final("html")
+
+
+def _draw(
+    results: Results, record: Record, source: Callable[[str], Path], target: Callable[[str], Path]
+) -> None:
+    from rvtool.report.page import write_report  # matplotlib is slow to import
+
+    write_report(results, record, source, target)

@@ -1,0 +1,40 @@
+"""What a hit rests on: its variants one by one, and the gene's p-value without each of them."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from rvtool.scan.settings import Engine
+from rvtool.stats.block import Block
+from rvtool.stats.pvalue import PValue
+
+MOVES_MUCH = 0.2  # of log p: a variant that seems to move it by more is left out for real
+MOST_RETESTS = 5
+
+
+def single_variant_columns(traits: Sequence[str], joint: bool) -> list[str]:
+    if not joint:
+        return ["beta", "se", "p_variant"]
+    return [f"{kind}_{name}" for name in traits for kind in ("beta", "se", "p")]
+
+
+def without_each(
+    engine: Engine, block: Block, p: PValue, retest: Callable[[Block], PValue | str], retest_all: bool
+) -> Iterator[PValue | str]:
+    """For each variant, the gene's p-value without it, or the reason there is none.
+
+    Resampling a strong signal once for every variant would take longer than the scan. So small changes
+    in log p are taken from the engine's rough depths, scaled to the gene's own p-value.
+    """
+    if block.n_variants == 1:
+        yield "no variant is left"
+        return
+    depths = np.nan_to_num(engine.depths_without(block))
+    loss = (depths[-1] - depths[:-1]) * min(1.0, -p.log / max(depths[-1], 1e-9))
+    leading = np.argsort(-np.where(loss > 0, loss, -loss / 2), kind="stable")[:MOST_RETESTS]
+    for j in range(block.n_variants):
+        if retest_all or (j in leading and abs(loss[j]) > MOVES_MUCH * -p.log) or not math.isfinite(loss[j]):
+            yield retest(block.select(np.delete(np.arange(block.n_variants), j)))
+        else:
+            yield PValue(min(0.0, p.log + float(loss[j])), "scaled")

@@ -1,0 +1,70 @@
+"""What a result depends on, so that resuming and merging can tell whether two runs agree."""
+
+import hashlib
+import json
+from collections.abc import Collection, Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from rvtool import __version__
+from rvtool.report.record import FORMAT, Record
+from rvtool.scan.settings import Method, Settings
+from rvtool.text import reading
+
+WHOLE_BYTES = 1 << 26  # a larger file is known by samples of its bytes, and by its time of change
+SAMPLES = 64
+NO_EFFECT = ("out", "jobs", "scheduler", "resume", "dry_run", "no_plots", "quiet")
+
+
+def identify(method: Method, settings: Settings, inputs: Iterable[tuple[str, Path]]) -> Record:
+    """The start of OUT.json. `inputs` gives each file with the option that names it."""
+    options = {name: value for group in asdict(settings).values() for name, value in group.items()}
+    record = {
+        "format": FORMAT,
+        "version": __version__,
+        "command": method.name,
+        "options": options | dict(method.options),
+        "inputs": [_describe(option, path) for option, path in inputs],
+    }
+    return dict(json.loads(json.dumps(record, default=str)))
+
+
+def differences(one: Record, other: Record, ignoring: Collection[str] = ()) -> list[str]:
+    """Phrases for what differs. Files are compared by content, so they may have moved."""
+    found = [
+        f"the {key} is {one[key]} and {other[key]}"
+        for key in ("version", "command")
+        if one[key] != other[key]
+    ]
+    for name in [] if found else [name for name in one["options"] if name not in (*NO_EFFECT, *ignoring)]:
+        flag = f"--{name.replace('_', '-')}"
+        files = [[file for file in record["inputs"] if file["option"] == name] for record in (one, other)]
+        if any(files) and (len(files[0]) != len(files[1]) or not all(map(_same_file, *files))):
+            found.append(f"the files of {flag} differ")
+        elif (values := (one["options"][name], other["options"].get(name)))[0] != values[1] and (
+            not any(files) or name == "kernel"  # which mixes files with names
+        ):
+            found.append(f"{flag} is {values[0]} and {values[1]}")
+    return found
+
+
+def _describe(option: str, path: Path) -> dict[str, Any]:
+    with reading(path), path.open("rb") as file:
+        status = path.stat()
+        if status.st_size <= WHOLE_BYTES:
+            digest = hashlib.file_digest(file, "sha256")
+        else:
+            digest, size = hashlib.sha256(), WHOLE_BYTES // SAMPLES // 4
+            for sample in range(SAMPLES):
+                file.seek((status.st_size - size) * sample // (SAMPLES - 1))
+                digest.update(file.read(size))
+    facts = {"bytes": status.st_size, "digest": digest.hexdigest(), "modified": status.st_mtime}
+    return {"option": option, "path": path.resolve(), **facts}
+
+
+def _same_file(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    rewritten = (
+        one["bytes"] > WHOLE_BYTES and one["path"] == other["path"] and one["modified"] != other["modified"]
+    )
+    return (one["bytes"], one["digest"]) == (other["bytes"], other["digest"]) and not rewritten

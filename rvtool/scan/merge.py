@@ -1,0 +1,173 @@
+"""Joining finished runs: the shards of one scan, or scans of different chromosomes or regions."""
+
+import heapq
+import logging
+import shlex
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+from rvtool import __version__
+from rvtool.errors import DataError
+from rvtool.genome import genome_order
+from rvtool.report.record import Record, is_by_variant
+from rvtool.report.tables import as_text, read_rows
+from rvtool.scan.finish import finish
+from rvtool.scan.identity import differences
+from rvtool.scan.settings import NO_VARIANT, hit_threshold
+from rvtool.scan.workspace import TABLES, Workspace, claim, logged
+
+log = logging.getLogger(__name__)
+
+# What may differ between the scans of different chromosomes.
+BY_CHROMOSOME = (
+    *("vcf", "bfile", "pfile", "region", "gene", "build", "sex_name", "shard"),
+    *("set_id", "anno_file", "set_list", "group_file", "genes", "annotations"),
+)
+
+
+class Part(NamedTuple):
+    space: Workspace
+    record: Record
+
+
+Scan = list[Part]  # all shards of one scan, in order
+
+
+def merge(prefixes: Sequence[Path], out: Path, plots: bool, quiet: bool) -> None:
+    spaces = [Workspace(_prefix_of(path)) for path in prefixes]
+    Workspace(out).refuse_to_replace(space.final("tsv") for space in spaces)
+    with claim(out) as space, logged(space, quiet):
+        log.info(f"rvtool {__version__} merge")
+        scans = sorted(_scans([Part(own, own.record()) for own in spaces]), key=_start)
+        counts = _write_tables(space, scans)
+        parts = list(chain(*scans))
+        log.info(f"{len(parts)} runs are merged")
+        first, planned = parts[0].record, sum(scan[0].record["planned"] for scan in scans)
+        record = first | {
+            "options": first["options"] | {"shard": None, "out": str(out)},
+            "inputs": list({file["path"]: file for part in parts for file in part.record["inputs"]}.values()),
+            "merged": [str(part.space.prefix) for part in parts],
+            "merge_line": shlex.join(["rvtool", *sys.argv[1:]]),
+            "planned": planned,
+            "threshold": hit_threshold(first["options"]["hit_p"], planned),
+            "counts": dict(sorted(counts.items())),
+            "seconds": dict(sum((Counter(part.record["seconds"]) for part in parts), Counter())),
+        }
+        finish(space, record, plots)
+
+
+def _prefix_of(path: Path) -> Path:
+    """A shell pattern can only name a run by one of its files."""
+    return path.with_suffix("") if path.suffix in (".json", ".tsv", ".log") and path.is_file() else path
+
+
+def _scans(parts: list[Part]) -> list[Scan]:
+    scans: list[Scan] = []
+    for part in parts:
+        changed = differences(parts[0].record, part.record, BY_CHROMOSOME)
+        sizes = [[own["samples"] for own in each.record["analyses"]] for each in (parts[0], part)]
+        if changed := changed or [f"they have {sizes[0]} and {sizes[1]} samples"] * (sizes[0] != sizes[1]):
+            raise DataError(
+                f"{parts[0].space.prefix} and {part.space.prefix} do not match: {'; '.join(changed)}"
+            )
+        same = [scan for scan in scans if not differences(scan[0].record, part.record, ["shard"])]
+        if same:
+            same[0].append(part)
+        else:
+            scans.append([part])
+    for scan in scans:
+        scan.sort(key=_shard)
+        found, count = Counter(map(_shard, scan)), _shard(scan[0])[1]
+        names = ", ".join(str(part.space.prefix) for part in scan[:3]) + ", ..." * (len(scan) > 3)
+        if repeated := [shard for shard, times in found.items() if times > 1]:
+            raise DataError(
+                f"{f'shard {repeated[0][0]}/{count}' if count > 1 else 'one run'} is repeated in {names}"
+            )
+        if any(own != count for _, own in found):
+            raise DataError(f"{names} divide the scan into different numbers of shards")
+        if missing := [str(index) for index in range(1, count + 1) if (index, count) not in found]:
+            why = ""
+            for other, *_ in (
+                own for own in scans if own is not scan and _shard(own[0])[1] == count > len(own)
+            ):
+                changed = differences(scan[0].record, other.record, ["shard"])
+                why = f". {other.space.prefix} is of another scan: {'; '.join(changed)}"
+            raise DataError(f"shard {', '.join(missing)} of {count} is missing beside {names}{why}")
+    return scans
+
+
+def _shard(part: Part) -> tuple[int, int]:
+    index, count = part.record["options"]["shard"] or (1, 1)
+    return index, count
+
+
+def _rows(scan: Scan, suffix: str) -> Iterator[dict[str, str]]:
+    return chain.from_iterable(read_rows(part.space.final(suffix)) for part in scan)
+
+
+def _place(row: dict[str, str]) -> tuple[object, ...]:
+    return genome_order(as_text(row["chrom"]).partition(",")[0]), int(row.get("start") or row["pos"])
+
+
+def _start(scan: Scan) -> tuple[object, ...]:
+    return next(map(_place, _rows(scan, "tsv")), ())
+
+
+def _write_tables(space: Workspace, scans: list[Scan]) -> Counter[str]:
+    counts = sum((Counter(part.record["counts"]) for part in chain(*scans)), Counter[str]())
+    by_variant, owners = is_by_variant(scans[0][0].record), _owners(scans)
+    for suffix in ("tsv", *TABLES):
+        if not (first := scans[0][0].space.final(suffix)).exists():
+            continue
+        streams = [_rows(scan, suffix) for scan in scans]
+        if suffix == "samples.tsv":
+            rows = read_rows(first)
+        elif suffix in ("tsv", "genes.tsv"):
+            rows = heapq.merge(*streams, key=lambda row: _place(row)[: 1 + by_variant])
+        elif suffix in ("skipped.tsv", "dropped.tsv") and not by_variant:
+            rows = _owned(streams, owners, suffix.removesuffix(".tsv"), counts)
+        else:
+            rows = chain(*streams)
+        with first.open(encoding="utf-8") as source, space.draft(suffix).open("w", encoding="utf-8") as file:
+            file.write(source.readline())
+            file.writelines("\t".join(row.values()) + "\n" for row in rows)
+    return counts
+
+
+def _owners(scans: list[Scan]) -> dict[str, list[int]]:
+    """The scans in which each gene has variants. Every scan of a genome-wide set file lists all its genes."""
+    owners: dict[str, list[int]] = {}
+    tested: dict[tuple[str | None, ...], int] = {}
+    for number, scan in enumerate(scans):
+        n_rows = 0
+        for n_rows, row in enumerate(_rows(scan, "tsv"), 1):  # noqa: B007
+            name = row.get("gene") or row["variant"]
+            key = (name, row["chrom"], row.get("pos"), row.get("alt"))
+            if len(scans) > 1 and tested.setdefault(key, number) != number:
+                earlier = scans[tested[key]][0].space.prefix
+                raise DataError(f"{earlier} and {scan[0].space.prefix} overlap: both test {as_text(name)}")
+            if "gene" in row:
+                owners.setdefault(name, []).append(number)
+        if n_rows != sum(part.record["counts"].get("tests", 0) for part in scan):
+            raise DataError(f"a table of {scan[0].space.prefix}, or of its shards, was cut short or edited")
+        for row in _rows(scan, "skipped.tsv"):
+            if not row["reason"].startswith(NO_VARIANT):
+                owners.setdefault(row["gene"], []).append(number)
+    return owners
+
+
+def _owned(
+    streams: list[Iterator[dict[str, str]]], owners: dict[str, list[int]], kind: str, counts: Counter[str]
+) -> Iterator[dict[str, str]]:
+    """Without the rows that only say that a gene is in another scan's file."""
+    for number, stream in enumerate(streams):
+        for row in stream:
+            elsewhere = row["reason"].startswith((*NO_VARIANT, "not in the genotypes"))
+            if not elsewhere or number in owners.setdefault(row["gene"], [number]):
+                yield row
+            else:
+                counts -= Counter([f"{kind}: {row['reason']}"])

@@ -1,0 +1,44 @@
+"""Dividing the genes by their cost: into batches for the workers, and into shards for separate jobs."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+from rvtool.scan.survey import Gene
+from rvtool.stats.block import MAX_COLUMNS
+
+BATCH_WORK = 4000
+GENE_WORK = 30  # a gene's fixed cost, in variants
+CROWDING = 200  # at this many variants, a gene's matrices cost as much as reading it
+
+
+def work_of(genes: Sequence[Gene]) -> int:
+    return sum(
+        gene.size + GENE_WORK + min(gene.size, MAX_COLUMNS) ** 2 // CROWDING * gene.is_set if gene.size else 1
+        for gene in genes
+    )
+
+
+def make_batches(genes: Sequence[Gene]) -> list[list[Gene]]:
+    batches: list[list[Gene]] = []
+    work = BATCH_WORK
+    for gene in genes:
+        if work >= BATCH_WORK:
+            batches.append([])
+            work = 0
+        batches[-1].append(gene)
+        work += work_of([gene])
+    return batches
+
+
+def shard_of(genes: Sequence[Gene], shard: tuple[int, int]) -> list[Gene]:
+    """A run of neighbours with its share of the work, so that the shards' tables only need joining."""
+    # Single variants are tested a batch at a time, so their batches must be the same in every shard.
+    units = [[gene] for gene in genes] if genes[0].is_set else make_batches(genes)
+    costs = [work_of(unit) for unit in units]
+    (index, count), total = shard, sum(costs)
+    return [
+        gene
+        for unit, cost, end in zip(units, costs, accumulate(costs))
+        if (2 * end - cost) * count // (2 * total) == index - 1
+        for gene in unit
+    ]
