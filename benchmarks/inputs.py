@@ -6,7 +6,8 @@ How the cost of reading grows: a GT:AD:DP:GQ:PL VCF, and annotation files of up 
 import numpy as np
 import pysam
 
-from benchmarks.timing import RVTOOL, WORK, simulated, timed
+from benchmarks import cohorts
+from benchmarks.timing import RVTOOL, WORK, timed
 
 SAMPLES = 2000
 HEADER = (
@@ -38,7 +39,7 @@ def write_rich_vcf(name, n_records):
 
 
 def main():
-    cohort = simulated("2k", f"--samples {SAMPLES} --genes 2")
+    cohort = cohorts.cohort("2k")
     scan = f"{RVTOOL} multiskat --pheno {cohort}.pheno.tsv --pheno-name y1 --jobs 1 --no-plots --quiet --out own --vcf"
     print("| input | size | CPU s | peak MB |\n|---|---|---|---|")
 

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+ROOT = Path(__file__).parents[1]
 WORK = Path(os.environ.get("RVTOOL_BENCH_DIR", Path(__file__).parent / "work"))
 RVTOOL = f"{shlex.quote(sys.executable)} -m rvtool"
 
@@ -18,7 +19,7 @@ class Timing(NamedTuple):
     peak_mb: float
 
 
-def timed(command, warm=()):
+def timed(command, warm=(), source=ROOT, fails=False):
     """Run a command in the work folder with one BLAS thread, after reading `warm` into the page cache."""
     WORK.mkdir(parents=True, exist_ok=True)
     buffer = bytearray(1 << 20)
@@ -27,19 +28,18 @@ def timed(command, warm=()):
             while file.readinto(buffer):
                 pass
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
-    environment["PYTHONPATH"] = str(Path(__file__).parents[1])
+    environment["PYTHONPATH"] = str(source)
     started = time.perf_counter()
-    process = subprocess.Popen(shlex.split(command), cwd=WORK, env=environment, stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(
+        shlex.split(command),
+        cwd=WORK,
+        env=environment,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL if fails else None,
+    )
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = status
-    if status:
+    if bool(status) != fails:
         sys.exit(f"failed: {command}")
     peak = usage.ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10)
     return Timing(usage.ru_utime + usage.ru_stime, time.perf_counter() - started, peak)
-
-
-def simulated(name, options):
-    """The prefix of a simulated cohort, written on first use."""
-    if not (WORK / f"{name}.pheno.tsv").exists():
-        timed(f"{RVTOOL} simulate --out {name} {options}")
-    return name

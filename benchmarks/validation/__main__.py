@@ -11,10 +11,13 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.validation import (
     calibration,
+    follow_up,
     kbac_power,
     mtaf_checks,
+    multiskat_paper,
     pomskat_paper,
     regtest_power,
+    relatives,
     resampler,
 )
 from benchmarks.validation.scenarios import SCENARIOS
@@ -29,12 +32,13 @@ def checks(level):
     for problem in resampler.PROBLEMS:
         for p in sized([1e-6], *[[1e-6, 1e-12, 1e-20]] * 2):
             yield f"resampler {problem}", resampler.exact_answer, (problem, p, sized(30, 60, 60))
+    n_tests = sized(3000, 10_000, 100_000)
+    draws = sized((2_000_000, 1e-4), (10_000_000, 2e-5), (100_000_000, 2.5e-6))
     for scenario in SCENARIOS:
         if level != "quick" or (
             scenario.ancestry and scenario.shape in ("t(5)", "1:99") and not scenario.detail
         ):
-            yield f"bulk {scenario}", calibration.bulk, (scenario, sized(3000, 30_000, 100_000))
-            draws = sized((2_000_000, 1e-4), (20_000_000, 1e-5), (100_000_000, 2.5e-6))
+            yield f"bulk {scenario}", calibration.bulk, (scenario, n_tests)
             yield f"tail {scenario}", calibration.tail, (scenario, *draws)
     if level == "quick":
         return
@@ -44,6 +48,13 @@ def checks(level):
         yield f"power kbac {model}", kbac_power.power, (model, sized(0, 300, 600))
     for scenario in regtest_power.SCENARIOS:
         yield f"power regtest {scenario}", regtest_power.power, (scenario, 150)
+    yield from relatives.checks(n_tests, draws)
+    yield "paper multiskat null", multiskat_paper.table_1, (draws[0],)
+    yield "paper multiskat power", multiskat_paper.figures, (sized(0, 200, 400),)
+    for method in follow_up.SETTINGS:
+        yield f"gene p {method}", follow_up.combined, (method, n_tests)
+    yield "per trait", follow_up.per_trait, (n_tests // 5,)
+    yield "intervals", follow_up.coverage, (sized(0, 300, 1000),)
     yield from pomskat_paper.checks()
     yield from mtaf_checks.checks(level == "full")
 

@@ -43,9 +43,7 @@ def bulk(scenario, n_tests):
             rates[column].append(
                 (np.array([[result[column]] for result in results]) <= LEVELS).mean(axis=0) / LEVELS
             )
-    exact = (
-        _exact_size(scenario, rng) if scenario.discrete and "common" not in scenario.detail else np.ones(2)
-    )
+    exact = exact_size(scenario, rng) if scenario.discrete and "common" not in scenario.detail else np.ones(2)
     return [
         judge(f"bulk {column}: {scenario}", own, len(own) * N_GENES, exact) for column, own in rates.items()
     ]
@@ -63,7 +61,7 @@ def judge(name, rates, n_tests, exact, levels=LEVELS):
     return Verdict(f"{name} ({n_tests} tests)", found, bool(passed))
 
 
-def _exact_size(scenario, rng):
+def exact_size(scenario, rng):
     """The share of each level that an exact permutation test of such genes can spend."""
     sizes = []
     for index, mac in enumerate(np.geomspace(5, 500, 24).round().astype(int)):

@@ -218,15 +218,28 @@ class Mtaf:
     def _refined(self, variant: Block, p: PValue, mismatch: float, divisor: Array, seed: int) -> PValue:
         """The table's p-value if it is good enough for this variant, or else the permutation one."""
         pool, depth, variance = self.null.pool, max(-p.log, 2.0), float(np.median(divisor) ** 2)
-        # A skewed trait misleads the table only when it drives the signal, and then it does so alone.
-        even, odd = normal_gaps(pool, variant, depth + (3 - len(divisor)) / 2, variance)
-        error = even[0] + math.log(np.cosh(min(odd[0], 50) * self.relative_skew).mean()) + depth * mismatch
+        error = self._normal_error(variant, depth, variance) + depth * mismatch
         if error <= TABLE_ERROR + 0.0002 * depth**2:
             return p
         null = PermutationNull(pool, variant, depth, variance, whole=True).with_statistic(
             lambda scores, _: self.workflow.combined(scores[:, 0].T / divisor)
         )
         return tail_probability(null, null.observed, seed, tolerance=1e-5)
+
+    def _normal_error(self, variant: Block, depth: float, variance: float) -> float:
+        """About how far log p is off if the z-scores are taken as normal.
+
+        A skewed trait matters only when it drives the signal, and its score then has a Poisson count's tails.
+        """
+        z_squared = 2 * (depth + math.log(len(self.names)) - 1) + 1
+        even, odd = normal_gaps(self.null.pool, variant, (z_squared - len(self.root.T)) / 2, variance)[:, 0]
+        excess = (6 * odd / z_squared * self.relative_skew).clip(1e-3)  # the count's, over its mean
+        sides = np.array([excess, -excess.clip(max=1 - 1e-9)])
+        poisson_depth = z_squared / sides**2 * ((1 + sides) * np.log1p(sides) - sides)
+        skewed = abs(
+            float(np.logaddexp.reduce(z_squared / 2 - poisson_depth, axis=None)) - math.log(sides.size)
+        )
+        return skewed + max(0.0, even - min(excess.max(), 1) ** 2 * z_squared / 24)
 
     def _permuted(self, variant: Block, seed: int) -> float:
         """The paper's log p-value: the genotype's residuals are permuted, and every rank is redone."""

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from rvtool.arrays import Array
 from rvtool.engines.elimination import eliminate
 from rvtool.engines.kernel_tests import Evaluation, KernelTests
-from rvtool.engines.trait_kernels import DEFAULT_KERNELS
+from rvtool.engines.trait_kernels import DEFAULT_KERNELS, TraitKernels
 from rvtool.errors import DataError
 from rvtool.stats.block import MAX_COLUMNS, Block
 from rvtool.stats.effects import Effect, LinearEffects, effect_cells, effect_columns
@@ -92,11 +92,10 @@ class MultiSkat:
 
         # Relatives cannot be permuted, so their small p-values come from a stand-in study of unrelated people.
         null = self.model.null
-        self.plain = self.model if kinship is None else LinearModel(null)
-        self.plain_tests = (
-            self.tests if kinship is None else KernelTests(self.plain.axes(), self.given_kernels)
+        self.kernels = (
+            self.tests.kernels if kinship is None else TraitKernels(null.correlation, self.given_kernels)
         )
-        own = self.plain_tests.kernels
+        own = self.kernels
         whitened = null.residuals @ own.whiten
         spreads = np.hstack([null.residuals, whitened])
         self.pool = ResidualPool.of(
@@ -167,8 +166,12 @@ class MultiSkat:
         return self.effects.of_variants(block)
 
     def depths_without(self, block: Block) -> Array:
-        products = self.model.products(block).weighted(block.weight)
-        return Evaluation(self.tests, self.tests.axes.scores(products)).depths_without()
+        return self.evaluate(block).depths_without()
+
+    def evaluate(self, block: Block) -> Evaluation:
+        return Evaluation(
+            self.tests, self.tests.axes.scores(self.model.products(block).weighted(block.weight))
+        )
 
     def _kernels_of(self, traits: tuple[int, ...]) -> dict[str, ArrayLike | None]:
         """A kernel that gives none of these traits any weight is left out; Het stands in if all are."""
@@ -180,22 +183,21 @@ class MultiSkat:
 
     def _resample(self, block: Block, gene: Evaluation, depth: float, seed: int) -> PValue:
         """The permutation p-value of the smallest analytic p-value."""
-        covariance, mixtures, kernels = gene.covariance, gene.mixtures, self.plain_tests.kernels
+        covariance, mixtures, kernels = gene.covariance, gene.mixtures, self.kernels
+        target = None
         if isinstance(self.model, RelatedModel):
-            block = self.model.stand_in(block, gene.scores)
-            covariance = self.plain_tests.axes.scores(
-                self.plain.products(block).weighted(block.weight)
-            ).covariance
-            mixtures = self.plain_tests.mixtures(covariance)
+            block, target = self.model.stand_in(block, self.tests.axes), covariance.mean
+            mixtures = [np.outer(covariance.spectrum, own).ravel() for own in kernels.eigenvalues]
         half = len(kernels.names)
         curves = [TailCurve(weights) for weights in mixtures[:half]] + self.burden_curves
-        burden_variance = np.inf if covariance.burden is None else covariance.burden[0]
+        burden_variance = np.inf if covariance.burden is None else covariance.burden.mean()
 
         def deepest(coordinates: Array, minor: Array) -> Array:
             skat = kernels.statistics(coordinates[:, :-1]) + kernels.of_squares(minor)[:, None]
             burden = kernels.statistics(coordinates[:, -1:]) / burden_variance
             return np.max([curve(q) for curve, q in zip(curves, [*skat, *burden])], axis=0)
 
-        null = PermutationNull(self.pool, block, depth, covariance.spectrum[0]).with_statistic(deepest)
-        observed = null.observed if self.plain is self.model else gene.deepest()
+        null = PermutationNull(self.pool, block, depth, covariance.spectrum[0], covariance=target)
+        null = null.with_statistic(deepest)
+        observed = null.observed if target is None else gene.deepest()
         return tail_probability(null, observed, seed, tolerance=1e-5)

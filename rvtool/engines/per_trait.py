@@ -10,7 +10,7 @@ from rvtool.stats.block import Block
 from rvtool.stats.permutation import PermutationNull, ResidualPool
 from rvtool.stats.related import RelatedModel
 from rvtool.stats.resample import tail_probability
-from rvtool.stats.scores import LinearModel, Products, Scores
+from rvtool.stats.scores import Axes, LinearModel, Products
 from rvtool.stats.skato import SkatO
 
 TESTS = ("skat", "burden", "skato")
@@ -25,7 +25,6 @@ class PerTrait:
         self.pools = [
             ResidualPool(own[:, None].copy(), pool.basis, pool.strata) for own in model.null.residuals.T
         ]
-        self.plain = LinearModel(model.null) if isinstance(model, RelatedModel) else model
         self.tests = (*(f"{test}_{name}" for name in names for test in TESTS), "minphen")
 
     def log_p(self, block: Block, products: Products, seed: int) -> list[float]:
@@ -44,25 +43,23 @@ class PerTrait:
                     test for test in TESTS if everything or log_p[test] < math.log(self.refine_below)
                 ]:
                     observed = {test: float(skato.depth(test, *q)[0]) for test in small}
-                    log_p |= self._resample(block, scores, skato, pool, observed, seed)
+                    log_p |= self._resample(block, axes, skato, pool, observed, seed)
             found += [log_p[test] for test in TESTS]
         return [*found, min(0.0, min(found[2::3]) + math.log(len(self.names)))]
 
     def _resample(
         self,
         block: Block,
-        scores: Scores,
+        axes: Axes,
         skato: SkatO,
         pool: ResidualPool,
         observed: dict[str, float],
         seed: int,
     ) -> dict[str, float]:
+        target, log_p = None, {}
         if isinstance(self.model, RelatedModel):
-            block = self.model.stand_in(block, scores)
-            skato = SkatO(
-                self.plain.axes().scores(self.plain.products(block).weighted(block.weight)).covariance
-            )
-        shared, log_p = PermutationNull(pool, block, max(observed.values()), skato.top), {}
+            block, target = self.model.stand_in(block, axes), skato.matrix
+        shared = PermutationNull(pool, block, max(observed.values()), skato.top, covariance=target)
         for test, depth in observed.items():
 
             def statistic(coordinates: Array, minor: Array, test: str = test) -> Array:
@@ -70,6 +67,7 @@ class PerTrait:
                 return skato.depth(test, np.einsum("jb,jb->b", own[:-1], own[:-1]) + minor[0], own[-1] ** 2)
 
             null = shared.with_statistic(statistic)
-            target = null.observed if self.plain is self.model else depth
-            log_p[test] = tail_probability(null, target, seed, tolerance=1e-5).log
+            log_p[test] = tail_probability(
+                null, null.observed if target is None else depth, seed, tolerance=1e-5
+            ).log
         return log_p

@@ -62,7 +62,9 @@ class Families:
             size, first = people.shape[1], self.row[people[0, 0]]
             vectors = self.vectors[first : first + people.size * size].reshape(-1, size, size)
             vectors = vectors if back else vectors.transpose(0, 2, 1)
-            out[people] = (vectors**2 if squared else vectors) @ table[people]
+            for rows in np.array_split(np.arange(size), 1 + size // 256):  # to square a large family in parts
+                part = vectors[:, rows[0] : rows[-1] + 1]
+                out[people[:, rows]] = (part**2 if squared else part) @ table[people]
         return out
 
     def rotate_block(self, block: Block, place: Array) -> Block:
@@ -73,6 +75,27 @@ class Families:
         )
         spans: dict[str, Any] = {"start": bounds[:-1], "split": bounds[1:], "end": bounds[1:]}
         return replace(block, n_samples=int(place.max()) + 1, sample=sample, dosage=dosage, **spans)
+
+    def sandwich(self, block: Block, diagonal: Array) -> Array:
+        """U diag(diagonal) U'G at the carriers' entries, laid out as `block.dosage`."""
+        rotated = self.rotate_block(block, np.arange(len(diagonal), dtype=np.int32))
+        return _rotate_back(
+            *(
+                block.sample,
+                block.start,
+                block.split,
+                rotated.sample,
+                rotated.dosage * diagonal[rotated.sample],
+            ),
+            *(
+                np.append(rotated.start, rotated.end[-1]),
+                self.members,
+                self.first,
+                self.size,
+                self.row,
+                self.vectors,
+            ),
+        )
 
 
 def _checked(kinship: Any, n_samples: int) -> Any:
@@ -137,3 +160,30 @@ def _rotate(
                 into[k] += value * own[k]
         bounds[j + 1] = at
     return out_sample[:at], out_dosage[:at], bounds
+
+
+@jit
+def _rotate_back(
+    sample: Array,
+    start: Array,
+    end: Array,
+    places: Array,
+    values: Array,
+    bounds: Array,
+    members: Array,
+    first: Array,
+    size: Array,
+    row: Array,
+    vectors: Array,
+) -> Array:
+    out, at = np.zeros(len(sample)), np.empty(len(members), np.int64)
+    for j in range(len(start)):
+        for entry in range(bounds[j], bounds[j + 1]):
+            at[places[entry]] = entry
+        for entry in range(start[j], end[j]):
+            i, total = sample[entry], 0.0
+            rotated, own = values[at[members[first[i]]] :], vectors[row[i] :]
+            for k in range(size[i]):
+                total += rotated[k] * own[k]
+            out[entry] = total
+    return out

@@ -139,19 +139,29 @@ class PermutationNull:
     """The permutation distribution of one gene's weighted scores; `with_statistic` makes it a Null.
 
     `depth` is -log of a rough p-value, and `top` the largest eigenvalue of the scores' covariance:
-    together they say how far into the tail the draws must be right.
+    together they say how far into the tail the draws must be right. If `covariance` is given, the scores'
+    is made up to it with normal draws.
     """
 
     grain = None
     statistic: Callable[[Array, Array], Array]
 
     def __init__(
-        self, pool: ResidualPool, block: Block, depth: float, top: float, *, whole: bool = False
+        self,
+        pool: ResidualPool,
+        block: Block,
+        depth: float,
+        top: float,
+        *,
+        whole: bool = False,
+        covariance: Array | None = None,
     ) -> None:
         self.pool = pool
         exact = _exact_variants(pool, block, depth, top, whole)
         called = block.select(exact).called()
         moments, totals, called_totals = _moments(pool, block, exact)
+        if covariance is not None:
+            moments = _made_up(moments, covariance)
         self.model = ScoreModel(moments, exact, top, burden=not whole, whole=whole)
         self.n_normals = pool.residuals.shape[1] * sum(loading.shape[1] for loading in self.model.loadings)
         self.to_rest = np.hstack([*self.model.loadings, self.model.slope], dtype=np.float32)
@@ -228,6 +238,17 @@ def _exact_variants(pool: ResidualPool, block: Block, depth: float, top: float, 
         # Standardised variants take turns at being the extreme one, unless a test goes by their variance.
         error = np.expm1(error.clip(max=20)) * np.maximum(1 / block.n_variants, block.mac / block.mac.max())
     return choose_exact(error, block.split - block.start, depth)
+
+
+def _made_up(moments: list[Moments], covariance: Array) -> list[Moments]:
+    """Each stratum takes its share of the shortfall."""
+    shortfall = covariance - sum(part.scores for part in moments)
+    variances = np.array([np.diag(part.scores) for part in moments]).clip(1e-300)
+    roots = np.sqrt(variances / variances.sum(axis=0))
+    return [
+        part._replace(scores=part.scores + shortfall * np.outer(root, root))
+        for part, root in zip(moments, roots)
+    ]
 
 
 def _moments(pool: ResidualPool, block: Block, exact: Array) -> tuple[list[Moments], Array, Array]:

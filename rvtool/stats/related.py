@@ -9,6 +9,7 @@ Whatever h is, W is a mix of a few diagonal matrices. So one set of products ser
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -118,11 +119,16 @@ class RelatedModel(LinearModel):
     def axes(self, traits: Sequence[int] | None = None) -> "RelatedAxes":
         return RelatedAxes(self, traits or range(len(self.covariance)))
 
-    def stand_in(self, block: Block, scores: Scores) -> Block:
-        """The gene, reweighted so that among unrelated people its variants would vary as they do here."""
-        covariance = scores.covariance
-        ratio = np.diag(covariance.mean).clip(0) / np.diag(covariance.unadjusted).clip(1e-300)
-        return replace(block, weight=block.weight * np.sqrt(ratio))
+    def stand_in(self, block: Block, axes: Axes) -> Block:
+        """The gene as the resampler deals with it: a carrier's dosage becomes what their own noise counts for.
+
+        That is less where relatives share the variant. The rest of the scores' variance is drawn as normal.
+        """
+        assert isinstance(axes, RelatedAxes)
+        (rotated, own), called = axes.mean_precision, block.called()
+        return replace(
+            called, dosage=np.abs(self.families.sandwich(called, rotated)) / np.sqrt(own[block.sample])
+        )
 
 
 class RelatedAxes(Axes):
@@ -130,7 +136,7 @@ class RelatedAxes(Axes):
         super().__init__(model.covariance, traits)
         heritability, self.rotation = eigh(model.shared[np.ix_(self.traits, self.traits)], self.covariance)
         self.heritability, k = heritability.clip(0), self.n_traits
-        self.mix = model.mix(self.heritability)
+        self.model, self.mix = model, model.mix(self.heritability)
         squares = np.tensordot(self.mix, model.squares, 1)
         self.whiten = np.linalg.inv(np.linalg.cholesky(squares[:, k:, k:])).transpose(0, 2, 1)
         # Each axis's generalised least-squares residual, as a combination of traits and covariates.
@@ -139,6 +145,12 @@ class RelatedAxes(Axes):
         self.misfit[:, k:] = -np.linalg.solve(squares[:, k:, k:], squares[:, k:] @ self.misfit[:, :, None])[
             ..., 0
         ]
+
+    @cached_property
+    def mean_precision(self) -> tuple[Array, Array]:
+        """The axes' mean W, and its diagonal once rotated back to the people."""
+        rotated = precision(self.heritability, self.model.eigenvalues).mean(axis=0)
+        return rotated, self.model.families.rotate(rotated[:, None], back=True, squared=True)[:, 0]
 
     def scores(self, products: Products, like: Scores | None = None) -> Scores:
         cross = np.tensordot(self.mix, products.cross, 1)

@@ -22,7 +22,7 @@ class SkatO:
     """For one trait's weighted scores."""
 
     def __init__(self, covariance: Covariance) -> None:
-        self.top = covariance.spectrum[0]
+        self.matrix, self.top = covariance.mean, covariance.spectrum[0]
         self.mixtures = [covariance.spectrum]
         self.rest = np.empty(0)
         self.burden_variance = None if covariance.burden is None else covariance.burden[0]
