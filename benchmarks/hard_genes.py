@@ -29,7 +29,7 @@ GENES = [
     *((name, 140, 60) for name in FITS),
     *((name, 2000, 60) for name in FITS if name != "regtest"),
     ("regtest", 2000, 0),
-    ("regtest", 2000, 60),
+    ("regtest", 500, 60),
 ]
 
 

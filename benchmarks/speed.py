@@ -69,7 +69,7 @@ CASES = [
     Case("target", "multiskat", "100k", "bed", 10),
     Case("target", "regtest --method ridge,pcr", "100k", "pgen", 5),
     *(Case("target", "multiskat", "20k", kind, 1 + (kind != "vcf.gz")) for kind in ("pgen", "bed", "vcf.gz")),
-    Case("target", "multiskat --per-trait", "plain", "pgen", 10),
+    Case("target", "multiskat --per-trait", "check", "pgen", 10),
     *(Case("small", command, "2k") for command in COMMANDS),
     *(Case("format", command, "plain", kind) for kind in cohorts.GENOTYPES for command in COMMANDS),
     *(Case("api", command, name) for name in ("2k", "plain") for command in COMMANDS),

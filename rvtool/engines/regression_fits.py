@@ -4,8 +4,9 @@ With G'G = U diag(d) U', the trait's coordinates on the genotypes' principal com
 c = U's / sqrt(d). Ridge, PCR and PLS return the squared correlation of trait and fit, times y'y.
 """
 
+import math
+
 import numpy as np
-from scipy.special import betaincc, betaln
 
 from rvtool.arrays import Array
 from rvtool.jit import jit
@@ -65,13 +66,40 @@ def pls(coordinates: Array, variances: Array, share: float) -> Array:
     return explained
 
 
+@jit
 def f_test_depth(size: Array, explained: Array, total: float, degrees: int) -> Array:
-    """-log of the F-test p-value of a model with `size` predictors; 0 for the empty model."""
-    a, b = np.maximum(size, 1) / 2, np.maximum(degrees - size, 1) / 2
-    share = (explained / total).clip(1e-300, 1 - 1e-12)
-    p = betaincc(a, b, share)
-    leading_term = b * np.log1p(-share) + (a - 1) * np.log(share) - np.log(b) - betaln(a, b)
-    return np.where(size > 0, -np.where(p > 1e-290, np.log(p.clip(1e-290)), leading_term), 0.0)
+    """-log of the F-test p-value of a model with `size` predictors; 0 for the empty model.
+
+    SciPy's incomplete beta function underflows, and took longer than the fits themselves.
+    """
+    depth = np.zeros(len(size))
+    for draw in np.flatnonzero(size):
+        a, b = size[draw] / 2, max(degrees - size[draw], 1) / 2
+        x = min(max(explained[draw] / total, 1e-300), 1 - 1e-12)
+        log_front = (
+            a * math.log(x) + b * math.log1p(-x) + math.lgamma(a + b) - math.lgamma(a) - math.lgamma(b)
+        )
+        if x * (a + b + 2) < a + 3:
+            depth[draw] = -math.log1p(-math.exp(log_front) / a / _beta_fraction(a, b, x))
+        else:
+            depth[draw] = math.log(b * _beta_fraction(b, a, 1 - x)) - log_front
+    return depth
+
+
+@jit
+def _beta_fraction(a: float, b: float, x: float) -> float:
+    """The denominator of the incomplete beta function's continued fraction, by Lentz's method."""
+    value, upper, lower = 1.0, 1.0, 0.0
+    for m in range(2000):
+        before = value
+        odd = -(a + m) * (a + b + m) * x / ((a + 2 * m) * (a + 2 * m + 1))
+        even = (m + 1) * (b - m - 1) * x / ((a + 2 * m + 1) * (a + 2 * m + 2))
+        for term in (odd, even):
+            upper, lower = 1 + term / (upper + 1e-300), 1 / (1 + term * lower + 1e-300)
+            value *= upper * lower
+        if abs(value - before) < 1e-10 * abs(value):
+            break
+    return value
 
 
 def frequency_classes(maf: Array, limit: float) -> tuple[Array, Array]:

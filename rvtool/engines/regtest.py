@@ -30,6 +30,7 @@ METHODS = ("ridge", "pcr", "pls", "lasso", "spls")
 SELECTING = ("lasso", "spls")
 RIVALS = ("we", "vt")
 POOLED_MAF = 0.05
+MAX_VARIANTS = 3000
 NEGLIGIBLE_CORRELATION = 1e-3  # in the draws; the reported fits are exact
 TOLERANCE = 1e-5
 
@@ -79,7 +80,7 @@ class RegTest:
     trait_name, covariate_names : for messages
     """
 
-    max_columns = 2000
+    max_columns = 1000  # where a scan starts to pool variants; `test` takes MAX_VARIANTS
 
     def __init__(
         self,
@@ -128,7 +129,7 @@ class RegTest:
         )
 
     def test(self, block: Block, *, seed: int = 0) -> RegTestResult:
-        block.check(len(self.table), self.max_columns)
+        block.check(len(self.table), MAX_VARIANTS)
         gene = Gene(self, block)
         depth = gene.rough_depth()
         null = PermutationNull(self.pool, replace(gene.block, weight=1 / gene.spread), depth, 1.0, whole=True)

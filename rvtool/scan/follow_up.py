@@ -1,6 +1,5 @@
 """What a hit rests on: its variants one by one, and the gene's p-value without each of them."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from rvtool.scan.settings import Engine
 from rvtool.stats.block import Block
 from rvtool.stats.pvalue import PValue
+from rvtool.stats.resample import LOG_FLOOR
 
 MOVES_MUCH = 0.2  # of log p: a variant that seems to move it by more is left out for real
 MOST_RETESTS = 5
@@ -33,8 +33,10 @@ def without_each(
     depths = np.nan_to_num(engine.depths_without(block))
     loss = (depths[-1] - depths[:-1]) * min(1.0, -p.log / max(depths[-1], 1e-9))
     leading = np.argsort(-np.where(loss > 0, loss, -loss / 2), kind="stable")[:MOST_RETESTS]
+    # Past the resampler's floor a new test would be no better, unless most of the signal is at stake.
+    moves = np.abs(loss) > -p.log * np.where(p.log + loss < LOG_FLOOR, 0.5, MOVES_MUCH)
     for j in range(block.n_variants):
-        if retest_all or (j in leading and abs(loss[j]) > MOVES_MUCH * -p.log) or not math.isfinite(loss[j]):
+        if retest_all or (j in leading and moves[j]):
             yield retest(block.select(np.delete(np.arange(block.n_variants), j)))
         else:
             yield PValue(min(0.0, p.log + float(loss[j])), "scaled")

@@ -6,7 +6,6 @@ of YT are independent as well, with variances h_k lambda_i + 1 - h_k.
 
 import numpy as np
 from scipy.linalg import eigh
-from scipy.optimize import minimize
 
 from rvtool.arrays import Array
 from rvtool.errors import DataError
@@ -22,6 +21,8 @@ def precision(heritability: Array, eigenvalues: Array) -> Array:
 
 def fit_reml(traits: Array, design: Array, eigenvalues: Array) -> tuple[Array, Array]:
     """V_g and V_e. Both are kept positive semi-definite by optimising their square roots."""
+    from scipy.optimize import minimize  # slow to import
+
     n_traits, degrees = traits.shape[1], len(traits) - design.shape[1]
     colour = np.linalg.cholesky(traits.T @ traits / degrees)
     bins = _Bins(np.hstack([np.linalg.solve(colour, traits.T).T, design]), eigenvalues)

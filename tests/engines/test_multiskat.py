@@ -26,7 +26,7 @@ def test_the_command_matches_the_authors_package(name, n_traits, tmp_path):
     # The package's variance divisor is n - 1 and ours n - q. With that undone the p-values agree fully.
     arrays = reference.traits(*traits.split(",")), reference.covariates()
     model, theirs_model = (rvtool.MultiSkat(*arrays, transform="none", refine_below=0) for _ in range(2))
-    theirs_model.table[:, :n_traits] *= math.sqrt(1999 / 1996)
+    theirs_model.model.table[:, :n_traits] *= math.sqrt(1999 / 1996)
     for row, expected in zip(run.rows, reference.expected(name), strict=True):
         assert (row["gene"], row["n_variants"]) == (expected["gene"], expected["n_variants"])
         assert (row["p"], row["p_method"]) == (row["p_minp_com"], "copula")

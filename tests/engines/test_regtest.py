@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import rvtool
+from rvtool.engines.regression_fits import f_test_depth
 from rvtool.stats import selection
 from tests import plain, reference
 
@@ -166,3 +167,12 @@ def test_awkward_genes_give_valid_results(seed, pooled):
     )
     assert all(-12 < p.log <= 0 for p in (result.p, *result.p_values.values()))
     assert all(0 <= value <= 1 for value in result.statistics.values())
+
+
+@pytest.mark.parametrize("degrees", [5, 40, 2000, 500_000])
+def test_the_f_test_matches_scipy(degrees):
+    rng = np.random.default_rng(degrees)
+    size = rng.integers(1, min(degrees // 2, 300) + 1, 500)
+    share = (size * rng.lognormal(0, 0.5, 500) + rng.exponential(5, 500)).clip(max=0.99 * degrees) / degrees
+    expected = -stats.beta.logsf(share, size / 2, (degrees - size) / 2)
+    assert f_test_depth(size, share, 1.0, degrees) == pytest.approx(expected, abs=1e-7, rel=1e-7)
