@@ -88,6 +88,21 @@ def targets(project):
         ["min-mac = 1", "[masks.a]", "where = ['REVEL >= 0.5']"],
         {"options": "--config input", "genotypes": "--pfile c"},
     )
+    write("k.grm.id", *project.ids)
+    write("k.mtx.sampleIDs.txt", *project.ids)
+    for name, lines in {
+        "input": ["id1 id2 value", "s1 s2 0.5", "s2 s2 1"],
+        "k.kin0": ["FID1 ID1 FID2 ID2 N_SNP Kinship", "a s1 b s2 900 0.25", "a s1 c s3 900 -0.01"],
+        "k.grm.sp": ["0 0 1", "1 0 0.5", "199 199 1"],
+        "k.mtx": [
+            "%%MatrixMarket matrix coordinate real symmetric",
+            "200 200 3",
+            "1 1 1",
+            "2 1 .5",
+            "200 200 1",
+        ],
+    }.items():
+        yield name, lines, {"options": f"--genes genes.bed --kinship {name}"}
     for suffix in ("bim", "fam", "pvar", "psam"):
         option = "--bfile" if suffix in ("bim", "fam") else "--pfile"
         arguments = {

@@ -9,9 +9,12 @@
 set -euo pipefail
 
 if [[ ${1-} == --task ]]; then
-    shards=$2 out=$3
+    shards=$2 prefix=$3.shards/$SLURM_ARRAY_TASK_ID
     shift 3
-    exec rvtool "$@" --shard "$SLURM_ARRAY_TASK_ID/$shards" --resume --out "$out.shards/$SLURM_ARRAY_TASK_ID"
+    # A shard in which some gene failed is still complete. The merge reports those genes.
+    rvtool "$@" --shard "$SLURM_ARRAY_TASK_ID/$shards" --resume --out "$prefix" ||
+        { [[ ! -e $prefix.new.log ]] && tail -n 1 "$prefix.log" | grep -q 'tests failed'; }
+    exit
 elif [[ ${1-} == --merge ]]; then
     shards=$2 out=$3 prefixes=()
     for shard in $(seq "$shards"); do prefixes+=("$out.shards/$shard"); done

@@ -5,7 +5,7 @@ import os
 import re
 import tempfile
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -43,6 +43,9 @@ class Kinship:
 
 def kinship_paths(path: Path) -> list[Path]:
     """The file, and the one that goes with it: its sample IDs, or KING's other table."""
+    if not path.exists():
+        hint = "; name the matrix itself, such as PREFIX.grm.bin" if Path(f"{path}.grm.id").exists() else ""
+        raise DataError(f"{path}: no such file{hint}")
     dense = _DENSE.fullmatch(str(path))
     if dense or path.name.endswith(".grm.sp"):
         return [path, Path(f"{dense[1]}.id") if dense else path.with_suffix(".id")]
@@ -54,9 +57,6 @@ def kinship_paths(path: Path) -> list[Path]:
 
 
 def read_kinship(path: Path, joined_ids: bool) -> Kinship:
-    if not path.is_file():
-        hint = "; name the matrix itself, such as PREFIX.grm.bin" if Path(f"{path}.grm.id").exists() else ""
-        raise DataError(f"{path}: no such file{hint}")
     if "sparseSigma" in path.name:
         raise DataError(f"{path} is SAIGE's fitted covariance, not a GRM; give the .sparseGRM.mtx")
     paths, dense = kinship_paths(path), _DENSE.fullmatch(str(path))
@@ -129,24 +129,21 @@ def _read_pairs(paths: list[Path], joined_ids: bool) -> Kinship:
     """KING's and PLINK 2's tables, by their column names; or three columns with twice the kinship."""
     pairs, place = _Pairs(), dict[str, int]()
     for path in paths:
-        table = ((n, fields) for n, line in lines(path) if (fields := _fields(line)) and line[:2] != "##")
-        top = list(islice(table, 30))
-        if not top:
-            raise DataError(f"{path} is empty")
-        start = next((k for k, (_, own) in enumerate(top) if any(map(_is_value, own[2:]))), len(top))
-        if start == len(top) and len(top[-1][1]) < 3:
-            raise bad_line(path, top[0][0], "two IDs and a number, or KING's columns", top[0][1])
-        header = [name.lstrip("#").lower() for name in top[start - 1][1]] if start else []
+        header, table = _pair_table(path)
         is_king = "kinship" in header and (len(header) > 3 or bool(set(path.suffixes) & set(_KING_PARTNER)))
-        sides, value = _king_columns(path, header, joined_ids) if is_king else ([[0], [1]], 2)
-        for number, fields in chain(top[start:], table):
-            if len(fields) != (len(header) if is_king else 3) or not _is_number(fields[value]):
+        sides, column = _king_columns(path, header, joined_ids) if is_king else ([[0], [1]], 2)
+        for number, fields in table:
+            if len(fields) != (len(header) if is_king else 3):
                 raise bad_line(path, number, "KING's columns" if is_king else "two IDs and a number", fields)
-            own = (place.setdefault("_".join([fields[k] for k in side]), len(place)) for side in sides)
-            # A negative estimate from KING says that ancestries differ, and nothing of relatedness.
-            pairs.add(
-                next(own), next(own), max(2 * float(fields[value]), 0) if is_king else float(fields[value])
+            if not _is_number(fields[column]):
+                raise DataError(
+                    f"{path}, line {number}: {fields[column]!r} is not a finite number; remove that pair"
+                )
+            first, second = (
+                place.setdefault("_".join([fields[k] for k in own]), len(place)) for own in sides
             )
+            # A negative estimate from KING says that ancestries differ, and nothing of relatedness.
+            pairs.add(first, second, max(2 * float(fields[column]), 0) if is_king else float(fields[column]))
     values, on_diagonal = np.asarray(pairs.values), np.asarray(pairs.first) == pairs.second
     if is_king:
         log.info(f"{' and '.join(map(str, paths))}: kinship is doubled, and negative estimates count as 0")
@@ -155,24 +152,39 @@ def _read_pairs(paths: list[Path], joined_ids: bool) -> Kinship:
     elif on_diagonal.any() and np.median(values[on_diagonal]) < 0.7:
         log.info(f"{path}: the diagonal is near 0.5, so the values are taken as kinship and doubled")
         values *= 2
-    elif (
-        not on_diagonal.any()
-        and header[-1:] in (["kinship"], ["kin"], ["phi"])
-        and values.max(initial=0) < 0.4
-    ):
+    elif not on_diagonal.any() and re.match("kin|phi", "".join(header[-1:])) and values.max(initial=0) < 0.7:
         raise DataError(
             f"{path}: column {header[-1]!r} could be the kinship or twice it. Write twice the kinship "
             "(0.5 for siblings) under the name 'value', or add each sample's pair with itself"
         )
+    else:
+        log.info(f"{path}: the values are taken as twice the kinship, 0.5 for siblings")
     return Kinship(list(place), pairs.matrix(paths[0], list(place)), False)
+
+
+def _pair_table(path: Path) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
+    """The header in lower case, if there is one, and the numbered rows under it."""
+    table = ((n, fields) for n, line in lines(path) if (fields := _fields(line)) and line[:2] != "##")
+    if not (top := list(islice(table, 30))):
+        raise DataError(f"{path} is empty")
+    start = next((k for k, (_, own) in enumerate(top) if any(map(_is_value, own[2:]))), len(top))
+    # A row above the data is a title or the header, unless it starts as the data do.
+    shapes = [re.sub(r"\d+", "0", fields[0]) for _, fields in top]
+    for (number, fields), shape in zip(top[:start], shapes):
+        if [shape] == shapes[start : start + 1] or (start == len(top) and len(fields) < 3):
+            raise bad_line(path, number, "two IDs and a number, or KING's columns", fields)
+    header = [name.lstrip("#").lower() for name in top[start - 1][1]] if start else []
+    row_names = bool(header) and all(len(own) == len(header) + 1 for _, own in top[start:])  # from R
+    return header, ((number, fields[row_names:]) for number, fields in chain(top[start:], table))
 
 
 def _fields(line: str) -> list[str]:
     line = line.replace('"', "")
-    if ";" in line:
-        return [field.strip().replace(",", ".") for field in line.split(";") if field.strip()]
-    if len(fields := line.split()) > 2 and ", " not in line:
-        return [*fields[:-1], fields[-1].replace(",", ".")]
+    if (separator := ";" if ";" in line else "\t" if line.strip().count("\t") > 1 else None) or (
+        len(line.split()) > 2 and ", " not in line
+    ):
+        fields = [field.strip() for field in line.split(separator) if field.strip()]
+        return [*fields[:2], *(field.replace(",", ".") for field in fields[2:])]
     return line.replace(",", " ").split()
 
 

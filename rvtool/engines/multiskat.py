@@ -114,11 +114,11 @@ class MultiSkat:
             from rvtool.engines.per_trait import PerTrait
 
             self.per_trait = PerTrait(self.model, self.pool, self.trait_names, refine_below)
-            if clash := set(self.names).intersection(self.per_trait.tests):
-                raise DataError(
-                    f"a trait and a kernel would share the column p_{min(clash)}; rename the trait"
-                )
             self.names += self.per_trait.tests
+            if repeated := {name for name in self.names if self.names.count(name) > 1}:
+                raise DataError(
+                    f"a trait and a kernel would share the column p_{min(repeated)}; rename the trait"
+                )
         self.columns = (*(f"p_{name}" for name in self.names), *effect_columns(self.trait_names))
 
     @property

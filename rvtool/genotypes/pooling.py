@@ -9,6 +9,8 @@ from rvtool.arrays import Array
 from rvtool.genotypes.prepare import SLACK
 from rvtool.stats.block import Block
 
+CARRIER, TRACE, MISSING = range(3)
+
 
 def pool_numbers(mac: Array, collapse_mac: float, max_columns: int) -> Array:
     """Each variant's column, counted in order of first appearance.
@@ -29,18 +31,25 @@ def pool_numbers(mac: Array, collapse_mac: float, max_columns: int) -> Array:
 def pooled(block: Block, column: Array) -> Block:
     """A pool has its members' mean weight, and the missing calls and `source` of its first."""
     _, first, sizes = np.unique(column, return_index=True, return_counts=True)
-    n, is_first = block.n_samples, np.isin(np.arange(block.n_variants), first)
-    sample, variant, dosage = replace(block, end=np.where(is_first, block.end, block.split)).entries()
-    place = np.arange(len(variant)) - np.searchsorted(variant, variant)
-    imputed = place >= (block.split - block.start)[variant]
-    cell, before = column[variant] * n + sample, np.bincount(column[variant], dosage * ~imputed, len(first))
-    order = np.lexsort([-dosage, imputed, cell])
+    sample, variant, dosage = block.entries()
+    # Each entry is a carrier, a trace of dosage, or a missing call: one that holds the variant's mean.
+    mean = np.bincount(variant, dosage, block.n_variants) / block.n_samples
+    is_carrier = (
+        np.arange(len(variant)) - np.searchsorted(variant, variant) < (block.split - block.start)[variant]
+    )
+    kind = np.where(is_carrier, CARRIER, np.where(np.isclose(dosage, mean[variant], 1e-9, 0), MISSING, TRACE))
+    cell, before = (
+        column[variant] * block.n_samples + sample,
+        np.bincount(column[variant], dosage * (kind < MISSING), len(first)),
+    )
+    order = np.lexsort([-dosage, kind, cell])
+    order = order[(kind[order] < MISSING) | np.isin(variant[order], first)]
     order = order[np.append(True, np.diff(cell[order]) != 0)]
-    order = order[np.argsort(2 * column[variant[order]] + imputed[order], kind="stable")]
-    owner, imputed, dosage = column[variant[order]], imputed[order], dosage[order]
-    bounds = np.searchsorted(2 * owner + imputed, np.arange(2 * len(first) + 1))
+    order = order[np.argsort(2 * column[variant[order]] + ~is_carrier[order], kind="stable")]
+    owner, dosage = column[variant[order]], dosage[order]
+    bounds = np.searchsorted(2 * owner + ~is_carrier[order], np.arange(2 * len(first) + 1))
     # People with two of a pool's variants count once.
-    share = (np.bincount(owner, dosage * ~imputed, len(first)) + 1e-12) / (before + 1e-12)
+    share = np.bincount(owner, dosage * (kind[order] < MISSING), len(first)) / before
     fields: dict[str, Any] = {"start": bounds[:-1:2], "split": bounds[1::2], "end": bounds[2::2]}
     fields |= {name: np.bincount(column, getattr(block, name)) * share for name in ("maf", "mac")}
     weight = np.bincount(column, block.weight) / sizes

@@ -4,6 +4,7 @@ Hundreds of these through matplotlib would take longer than the scan.
 """
 
 import math
+from collections import Counter
 from html import escape
 
 from rvtool.report.hits import Hit, Row, TraitEffect, number, single_variant_depth
@@ -14,12 +15,18 @@ ZERO, BAR, LINE = 680, 70, 15
 MOST_TRAITS, MOST_VARIANTS = 12, 400
 
 
-def hit_figure(hit: Hit, traits: list[str]) -> str:
+def annotation_colours(hits: list[Hit]) -> dict[str, str]:
+    """The same in every figure. Rarer annotations are grey."""
+    counts = Counter(label for hit in hits for label in map(_label, hit.variants) if label != "NA")
+    return dict(zip((label for label, _ in counts.most_common(4)), COLOURS))
+
+
+def hit_figure(hit: Hit, traits: list[str], colours: dict[str, str]) -> str:
     effects = [effect for effect in hit.effects(traits) if effect.se > 0]
     effects = sorted(effects, key=lambda effect: -abs(effect.beta / effect.se))[:MOST_TRAITS]
     is_gene = "gene" in hit.row
     height = max(BASE + 40 if is_gene else 0, TOP + LINE * len(effects) + 8)
-    parts = [*(_variants(hit) if is_gene and hit.variants else ()), *_traits(effects)]
+    parts = [*(_variants(hit, colours) if is_gene and hit.variants else ()), *_traits(effects)]
     left = 0 if is_gene else RIGHT
     return (
         f'<svg viewBox="{left} 0 {900 - left} {height}" width="{900 - left}" role="img" '
@@ -35,14 +42,13 @@ def _label(row: Row) -> str:
     return row["annotation"].replace(",", "&").partition("&")[0].removesuffix("_variant")[:16]
 
 
-def _variants(hit: Hit) -> list[str]:
+def _variants(hit: Hit, colours: dict[str, str]) -> list[str]:
     chrom = hit.variants[0]["chrom"]
     own = [(single_variant_depth(row), row) for row in hit.variants if row["chrom"] == chrom]
     first, last = (extreme(int(row["pos"]) for _, row in own) for extreme in (min, max))
     own = sorted(own, key=lambda pair: pair[0])[-MOST_VARIANTS:]
     top, lead = max(2, math.ceil(own[-1][0])), hit.lead
-    labels = [label for label in sorted({_label(row) for _, row in own}) if label != "NA"][:4]
-    colours = dict(zip(labels, COLOURS))
+    labels = sorted({_label(row) for _, row in own}.intersection(colours))
     parts = [
         f'<path d="M{LEFT - 10} {TOP}V{BASE}H{RIGHT + 8}" stroke="#888" fill="none"/>',
         _text(4, 12, "\N{MINUS SIGN}log10 p of each variant alone; area grows with its allele count"),

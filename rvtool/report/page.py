@@ -10,7 +10,7 @@ from string import Template
 
 from matplotlib.figure import Figure
 
-from rvtool.report.hit_figure import hit_figure
+from rvtool.report.hit_figure import annotation_colours, hit_figure
 from rvtool.report.hits import Hit, gather_hits, number
 from rvtool.report.plots import manhattan_plot, qq_plot, save
 from rvtool.report.record import Record, is_by_variant
@@ -131,6 +131,7 @@ def _details(hits: list[Hit], traits: list[str], record: Record) -> str:
         "of carriers against the others" if record["command"] == "kbac" else "for each minor allele carried"
     )
     parts = [f'<h2>Each hit</h2><p class="note">Effects are {basis}: {"; ".join(units)}.</p>']
+    colours = annotation_colours(hits)
     for index, hit in enumerate(hits):
         notes = [f"{hit.test['mask']}, MAF ≤ {hit.test['max_maf']}: " if "mask" in hit.test else ""]
         notes.append(f"p = {number(hit.test['p']):.2g} ({hit.test['p_method']}).")
@@ -141,5 +142,5 @@ def _details(hits: list[Hit], traits: list[str], record: Record) -> str:
             notes.append(f" The last traits left by elimination: {', '.join(hit.dropped_traits[:-4:-1])}.")
         heading = escape(hit.name + (f" and {hit.row['trait']}" if len(record["analyses"]) > 1 else ""))
         parts.append(f'<h3 id="hit{index}">{heading}</h3><p class="note">{escape("".join(notes))}</p>')
-        parts.append(hit_figure(hit, traits))
+        parts.append(hit_figure(hit, traits, colours))
     return "\n".join(parts)

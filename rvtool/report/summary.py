@@ -70,8 +70,9 @@ class Results:
         series = self.tests.by_series()
         lambdas = {label: round(genomic_lambda(self.tests.mid_p[rows]), 3) for label, rows in series.items()}
         log.info("lambda: " + "; ".join(f"{value} ({label})" for label, value in lambdas.items()))
-        hits = list(dict.fromkeys(self.units.name[self.units.hits(self.threshold)]))
-        named = f": {', '.join(hits[:10])}{', ...' * (len(hits) > 10)}" if hits else ""
+        hits = self.units.hits(self.threshold)
+        names = list(dict.fromkeys(self.units.name[hits]))
+        named = f": {', '.join(names[:10])}{', ...' * (len(names) > 10)}" if names else ""
         log.info(f"{len(hits)} hits at p <= {self.threshold:.2g}{named}")
         return {"lambda": lambdas, "hits": len(hits)}
 

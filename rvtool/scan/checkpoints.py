@@ -9,7 +9,7 @@ from typing import Any
 
 from rvtool.errors import DataError
 from rvtool.report.record import Record, read_record
-from rvtool.scan.identity import differences
+from rvtool.scan.identity import changes
 from rvtool.scan.outcome import Outcome
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ class Checkpoints:
 
     def check(self, record: Record) -> None:
         """Refuse to resume a different run."""
-        if self.manifest.exists() and (changed := differences(read_record(self.manifest), record)):
+        if self.manifest.exists() and (changed := changes(read_record(self.manifest), record)):
             raise DataError(
                 f"cannot resume: {'; '.join(changed)}. Restore that, or leave out --resume to start afresh"
             )

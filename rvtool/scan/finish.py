@@ -8,7 +8,7 @@ from rvtool.errors import DataError
 from rvtool.report.record import Record, is_by_variant, write_record
 from rvtool.report.summary import Results, rank_genes
 from rvtool.scan.outcome import FAILED
-from rvtool.scan.workspace import PICTURES, Workspace, claim
+from rvtool.scan.workspace import PICTURES, Workspace, claim, prefix_of
 
 log = logging.getLogger(__name__)
 
@@ -34,10 +34,9 @@ def finish(space: Workspace, record: Record, plots: bool) -> None:
         record |= results.summary()
         if plots:
             _draw(results, record, space.draft, space.draft)
-    write_record(space.draft("json"), record)
-    space.publish()
+    space.publish(record)
     log.info(f"results: {space.final('tsv')}")
-    if space.final("html").exists():
+    if plots and not is_shard:
         log.info(f"report: {space.final('html')}")
         log.info(f"plots: {space.final('qq.png')}, {space.final('manhattan.png')}")
     refuse_failures(space, record)
@@ -51,12 +50,14 @@ def refuse_failures(space: Workspace, record: Record) -> None:
 
 def redraw(prefix: Path) -> Path:
     """Draw the plots and the page of a finished run again, and return the page."""
+    prefix = prefix_of(prefix)
     record = Workspace(prefix).record()
     if record["options"]["shard"]:
         raise DataError(f"{prefix} is one shard; `rvtool merge` joins the shards and draws the report")
     with claim(prefix) as space:
         _draw(Results.read(space.final, record), record, space.final, space.draft)
-        for suffix in PICTURES:
+        write_record(space.draft("json"), record | {"files": sorted({*record["files"], *PICTURES})})
+        for suffix in ("json", *PICTURES):
             space.draft(suffix).replace(space.final(suffix))
     return space.final("html")
 

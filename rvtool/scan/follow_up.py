@@ -1,10 +1,13 @@
 """What a hit rests on: its variants one by one, and the gene's p-value without each of them."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 
+from rvtool.scan.selection import POOLED
 from rvtool.scan.settings import Engine
+from rvtool.scan.survey import Gene
 from rvtool.stats.block import Block
 from rvtool.stats.pvalue import PValue
 from rvtool.stats.resample import LOG_FLOOR
@@ -17,6 +20,20 @@ def single_variant_columns(traits: Sequence[str], joint: bool) -> list[str]:
     if not joint:
         return ["beta", "se", "p_variant"]
     return [f"{kind}_{name}" for name in traits for kind in ("beta", "se", "p")]
+
+
+def variant_cells(gene: Gene, block: Block, engine: Engine) -> Iterator[list[object]]:
+    """For OUT.variants.tsv: from `variant` to the single-variant results."""
+    for j, effects in enumerate(engine.variant_effects(block)):
+        variant, label = gene.variants[block.source[j]], gene.members[block.source[j]].label
+        alleles = [variant.ref, variant.alt, variant.ref if block.flipped[j] else variant.alt, label]
+        is_pool = str(block.name[j]).startswith(POOLED)
+        yield [
+            *(block.name[j] if is_pool else variant.name, variant.chrom, variant.pos),
+            *([None, None, None, "pooled"] if is_pool else alleles),
+            *(float(block.maf[j]), round(float(block.mac[j]), 2), float(block.weight[j])),
+            *chain(*effects),
+        ]
 
 
 def without_each(

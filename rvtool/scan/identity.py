@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rvtool import __version__
+from rvtool.errors import DataError
 from rvtool.report.record import FORMAT, Record
 from rvtool.scan.settings import Method, Settings
 from rvtool.text import reading
@@ -50,6 +51,10 @@ def differences(one: Record, other: Record, ignoring: Collection[str] = ()) -> l
 
 
 def _describe(option: str, path: Path) -> dict[str, Any]:
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        raise DataError(
+            f"{path} is a pipe or a device, but inputs are read more than once; save it to a file"
+        )
     with reading(path), path.open("rb") as file:
         status = path.stat()
         if status.st_size <= WHOLE_BYTES:
@@ -64,7 +69,19 @@ def _describe(option: str, path: Path) -> dict[str, Any]:
 
 
 def _same_file(one: dict[str, Any], other: dict[str, Any]) -> bool:
-    rewritten = (
-        one["bytes"] > WHOLE_BYTES and one["path"] == other["path"] and one["modified"] != other["modified"]
-    )
-    return (one["bytes"], one["digest"]) == (other["bytes"], other["digest"]) and not rewritten
+    return (one["bytes"], one["digest"]) == (other["bytes"], other["digest"])
+
+
+def rewritten(one: Record, other: Record) -> list[str]:
+    """Phrases for the large files whose time of change differs, since their digest could miss an edit."""
+    times = {file["path"]: file["modified"] for file in one["inputs"] if file["bytes"] > WHOLE_BYTES}
+    return [
+        f"{file['path']} was written again"
+        for file in other["inputs"]
+        if times.get(file["path"], file["modified"]) != file["modified"]
+    ]
+
+
+def changes(earlier: Record, now: Record) -> list[str]:
+    """Why a run cannot stand for, or go on from, an earlier one."""
+    return differences(earlier, now) or rewritten(earlier, now)

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rvtool import __version__
-from rvtool.errors import DataError
+from rvtool.errors import DataError, examples
 from rvtool.genome import genome_order
 from rvtool.report.record import Record, is_by_variant
 from rvtool.report.tables import as_text, read_rows
 from rvtool.scan.finish import finish
 from rvtool.scan.identity import differences
 from rvtool.scan.settings import NO_VARIANT, hit_threshold
-from rvtool.scan.workspace import TABLES, Workspace, claim, logged
+from rvtool.scan.workspace import TABLES, Workspace, claim, logged, prefix_of
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ Scan = list[Part]  # all shards of one scan, in order
 
 
 def merge(prefixes: Sequence[Path], out: Path, plots: bool, quiet: bool) -> None:
-    spaces = [Workspace(_prefix_of(path)) for path in prefixes]
+    spaces = [Workspace(prefix_of(path)) for path in prefixes]
     Workspace(out).refuse_to_replace(space.final("tsv") for space in spaces)
     with claim(out) as space, logged(space, quiet):
         log.info(f"rvtool {__version__} merge")
@@ -49,7 +49,11 @@ def merge(prefixes: Sequence[Path], out: Path, plots: bool, quiet: bool) -> None
         first, planned = parts[0].record, sum(scan[0].record["planned"] for scan in scans)
         record = first | {
             "options": first["options"] | {"shard": None, "out": str(out)},
-            "inputs": list({file["path"]: file for part in parts for file in part.record["inputs"]}.values()),
+            "inputs": list(
+                {
+                    (file["option"], file["digest"]): file for part in parts for file in part.record["inputs"]
+                }.values()
+            ),
             "merged": [str(part.space.prefix) for part in parts],
             "merge_line": shlex.join(["rvtool", *sys.argv[1:]]),
             "planned": planned,
@@ -60,17 +64,15 @@ def merge(prefixes: Sequence[Path], out: Path, plots: bool, quiet: bool) -> None
         finish(space, record, plots)
 
 
-def _prefix_of(path: Path) -> Path:
-    """A shell pattern can only name a run by one of its files."""
-    return path.with_suffix("") if path.suffix in (".json", ".tsv", ".log") and path.is_file() else path
-
-
 def _scans(parts: list[Part]) -> list[Scan]:
     scans: list[Scan] = []
     for part in parts:
         changed = differences(parts[0].record, part.record, BY_CHROMOSOME)
-        sizes = [[own["samples"] for own in each.record["analyses"]] for each in (parts[0], part)]
-        if changed := changed or [f"they have {sizes[0]} and {sizes[1]} samples"] * (sizes[0] != sizes[1]):
+        first, own = (
+            f"{[own['samples'] for own in each.record['analyses']]} samples in masks {each.record['masks']}"
+            for each in (parts[0], part)
+        )
+        if changed := changed or [f"they have {first}, and {own}"] * (first != own):
             raise DataError(
                 f"{parts[0].space.prefix} and {part.space.prefix} do not match: {'; '.join(changed)}"
             )
@@ -121,8 +123,9 @@ def _write_tables(space: Workspace, scans: list[Scan]) -> Counter[str]:
     counts = sum((Counter(part.record["counts"]) for part in chain(*scans)), Counter[str]())
     by_variant, owners = is_by_variant(scans[0][0].record), _owners(scans)
     for suffix in ("tsv", *TABLES):
-        if not (first := scans[0][0].space.final(suffix)).exists():
+        if suffix not in scans[0][0].record["files"]:
             continue
+        first = scans[0][0].space.final(suffix)
         streams = [_rows(scan, suffix) for scan in scans]
         if suffix == "samples.tsv":
             rows = read_rows(first)
@@ -157,6 +160,13 @@ def _owners(scans: list[Scan]) -> dict[str, list[int]]:
         for row in _rows(scan, "skipped.tsv"):
             if not row["reason"].startswith(NO_VARIANT):
                 owners.setdefault(row["gene"], []).append(number)
+    if split := [as_text(name) for name, numbers in owners.items() if len(set(numbers)) > 1]:
+        problem = f"{len(split)} names have variants in more than one run ({examples(split)})"
+        if scans[0][0].record["options"]["gene_sets"]:
+            raise DataError(
+                f"{problem}. A set of genes must be tested whole, so divide the work with --shard"
+            )
+        log.warning(f"{problem}; each part keeps its own rows, where one run would have tested them together")
     return owners
 
 

@@ -13,7 +13,7 @@ from rvtool.errors import DataError, examples, suggestion
 from rvtool.genome import DIPLOID, MALE, X_LINKED, Region, copies, genome_order, looks_human
 from rvtool.genotypes.reader import CallOptions, Request, Store
 from rvtool.grouping.choose import choose_grouping
-from rvtool.grouping.listed import spelled_place, variant_key
+from rvtool.grouping.listed import spelled_place
 from rvtool.grouping.masks import Masks
 from rvtool.grouping.set_files import read_gene_sets
 from rvtool.grouping.source import Grouping, Member
@@ -111,12 +111,12 @@ def make_plan(
     )
     ploidy = copies(sex, *haploid)
     _report_x(genes, int((ploidy[X_LINKED] == 1).sum()), genome.build)
-    conditioned = list({variant[:4]: variant for _, variant in found.conditioned}.values())
+    conditioned = list({variant.identity: variant for _, variant in found.conditioned}.values())
     return Plan(genes, n_planned, masks, empty_masks, found.stores, ploidy, conditioned)
 
 
 def _check_conditioned(found: Survey, scope: Scope) -> None:
-    matches = Counter(name for name, _ in {(name, variant[:4]) for name, variant in found.conditioned})
+    matches = Counter(name for name, _ in {(name, variant.identity) for name, variant in found.conditioned})
     for name in scope.condition.genes if scope.condition else ():
         if matches[name] != 1:
             problem = f"names {matches[name]} variants" if matches[name] else "is not in the genotypes"
@@ -136,7 +136,7 @@ def _genes(found: Survey, grouping: Grouping, scope: Scope, by_variant: bool) ->
             for member in scope.narrow([Member(gene, 0)]):
                 found.genes.setdefault(member.gene, [])
                 dropped.setdefault(member.gene, []).append((variant, "not in the genotypes"))
-    conditioned = {variant[:4] for _, variant in found.conditioned}
+    conditioned = {variant.identity for _, variant in found.conditioned}
     genes = (
         _gene(name, found.genes.pop(name, []), dropped.get(name, []), conditioned)._replace(
             is_set=not by_variant
@@ -190,11 +190,9 @@ def _gene(
     """A gene's variants in genome order, each once."""
     merged: dict[tuple[object, ...], tuple[Variant, Member]] = {}
     for variant, member in pairs:
-        if conditioned and variant[:4] in conditioned:
+        if (key := variant.identity) in conditioned:
             dropped.append((variant.name, "conditioned on"))
             continue
-        # Without a position, or with a symbolic allele, only the ID tells two variants apart.
-        key = variant_key(*variant[:4]), "" if variant.pos and variant.alt[:1] != "<" else variant.id
         first, earlier = merged.setdefault(key, (variant, member))
         if first is not variant:
             dropped.append((variant.name, "duplicate record"))

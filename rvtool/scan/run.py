@@ -19,6 +19,7 @@ from rvtool import __version__
 from rvtool.arrays import Array
 from rvtool.cohort.samples import Study, load_cohort
 from rvtool.cohort.table import JOINED_ID
+from rvtool.errors import DataError
 from rvtool.genotypes.prepare import Ploidy
 from rvtool.jit import announce_compiling
 from rvtool.report import tables
@@ -27,15 +28,16 @@ from rvtool.scan.batches import run_batches
 from rvtool.scan.condition import conditioned
 from rvtool.scan.finish import finish, refuse_failures
 from rvtool.scan.follow_up import single_variant_columns
-from rvtool.scan.identity import differences, identify
+from rvtool.scan.identity import changes, identify
 from rvtool.scan.inputs import Genotypes, open_genotypes
 from rvtool.scan.outcome import Outcome
 from rvtool.scan.plan import make_plan
 from rvtool.scan.pool import Pool, open_pool
+from rvtool.scan.selection import Analysis, Selector
 from rvtool.scan.settings import Engine, Method, Settings, hit_threshold
 from rvtool.scan.shards import make_batches
 from rvtool.scan.variant_worker import VariantEngine, VariantJob
-from rvtool.scan.worker import Analysis, Job
+from rvtool.scan.worker import Job
 from rvtool.scan.workspace import Workspace, claim, logged
 
 log = logging.getLogger(__name__)
@@ -71,7 +73,7 @@ def _is_finished(space: Workspace, record: Record) -> bool:
     space.checkpoints.check(record)
     if space.checkpoints.manifest.exists() or not space.final("tsv").exists():
         return False
-    if changed := differences(space.record(), record):
+    if changed := changes(space.record(), record):
         log.warning(
             f"the result at this prefix is of another run, and will be replaced: {'; '.join(changed)}"
         )
@@ -101,6 +103,10 @@ def _scan(
         with _timed(seconds, "null_model"):
             studies = [conditioned(study, plan.conditioned, plan.stores, analysed) for study in studies]
             engines = [_fit(method, study) for study in studies]
+    layouts = _layouts(method, engines[0], studies[0].trait_names)
+    for columns in layouts.values():
+        if repeated := [name for name, count in Counter(columns).items() if count > 1]:
+            raise DataError(f"two columns would be named {repeated[0]!r}; rename that trait")
     if run.dry_run:
         log.info("dry run: nothing was tested")
         return
@@ -108,11 +114,7 @@ def _scan(
     job = (VariantJob if method.by_variant else Job)(
         plan.stores,
         [_analysis(study, engine, analysed, plan.copies) for study, engine in zip(studies, engines)],
-        plan.masks,
-        plan.empty_masks,
-        filters,
-        method.weights,
-        hard_calls=not settings.genotypes.dosage,
+        Selector(plan.masks, plan.empty_masks, filters, method.weights, not settings.genotypes.dosage),
         seed=run.seed,
         threshold=hit_threshold(filters.hit_p, planned),
         eliminates=method.eliminates,
@@ -125,7 +127,6 @@ def _scan(
     with _resumable(space):
         with _timed(seconds, "tests"):
             run_batches(job, batches, saved, space.scratch, pool, run.quiet)
-        layouts = _layouts(method, engines[0], studies[0].trait_names)
         counts = _write_tables(space, layouts, map(saved.load, range(len(batches))))
         if run.write_samples:
             _write_samples(space, genotypes, studies)
@@ -135,6 +136,7 @@ def _scan(
             "analyses": [
                 _describe(study) | method.describe(engine) for study, engine in zip(studies, engines)
             ],
+            "masks": list(plan.masks.names),
             "planned": planned,
             "threshold": job.threshold,
             "counts": counts,

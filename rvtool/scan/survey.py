@@ -7,6 +7,7 @@ from typing import NamedTuple
 from rvtool.arrays import Array
 from rvtool.genome import Genome, Region
 from rvtool.genotypes.reader import NO_VARIANT, Address, Pass, Record, Store
+from rvtool.grouping.listed import variant_key
 from rvtool.grouping.source import Grouping, Member, Seen
 
 
@@ -23,6 +24,11 @@ class Variant(NamedTuple):
     @property
     def name(self) -> str:
         return self.id if self.id != "." else f"{self.chrom}:{self.pos}:{self.ref}:{self.alt}"
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        """Without a position, or with a symbolic allele, only the ID tells two variants apart."""
+        return variant_key(*self[:4]), "" if self.pos and self.alt[:1] != "<" else self.id
 
 
 class Gene(NamedTuple):

@@ -7,6 +7,7 @@ from typing import Any, Protocol, cast
 import numpy as np
 
 from rvtool.genotypes.prepare import SLACK
+from rvtool.scan.follow_up import variant_cells
 from rvtool.scan.outcome import Outcome
 from rvtool.scan.survey import Gene
 from rvtool.scan.worker import Job, failure
@@ -37,13 +38,13 @@ class VariantJob(Job):
     def _test_chunk(self, chunk: Gene, outcome: Outcome) -> None:
         (analysis,) = self.analyses
         engine = cast(VariantEngine, analysis.engine)
-        block, _ = self._prepare(chunk, self._read(chunk), analysis, outcome)
+        block, _ = self.selector.prepare(chunk, self._read(chunk), analysis, outcome)
 
         def drop(indices: Sequence[int], reason: str) -> None:
             for index in indices:
                 outcome.drop(chunk.variants[index].name, None, analysis.trait, reason)
 
-        enough = block.mac * SLACK >= self.filters.min_mac
+        enough = block.mac * SLACK >= self.selector.filters.min_mac
         drop(block.source[~enough].tolist(), "fewer minor alleles than --min-mac")
         if not enough.any():
             return None
@@ -58,7 +59,7 @@ class VariantJob(Job):
             block.source.tolist(), block.flipped.tolist(), block.maf.tolist(), block.mac.round(2).tolist()
         )
         hits = [j for j, result in enumerate(results) if result and result.p.value <= self.threshold]
-        for cells in self._variant_cells(chunk, block.select(np.array(hits)), analysis) if hits else ():
+        for cells in variant_cells(chunk, block.select(np.array(hits)), analysis.engine) if hits else ():
             outcome.add("variants.tsv", None, None, None, analysis.trait, *cells, None, None, None)
         for variant, result, (index, flipped, maf, mac) in zip(variants, results, facts):
             if result is None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rvtool.errors import DataError
-from rvtool.report.record import Record, read_record
+from rvtool.report.record import Record, read_record, write_record
 from rvtool.scan.checkpoints import Checkpoints
 
 PICTURES = ("qq.png", "manhattan.png", "html")
@@ -61,17 +61,24 @@ class Workspace:
                     f"--out {self.prefix} would overwrite the input {path}; choose another prefix"
                 )
 
-    def publish(self) -> None:
-        """Replace an earlier result at this prefix with the drafts."""
+    def publish(self, record: Record) -> None:
+        """Replace an earlier result at this prefix with the drafts. Files that no run wrote are left alone."""
+        drafted = [suffix for suffix in SUFFIXES if suffix == "json" or self.draft(suffix).exists()]
+        write_record(self.draft("json"), record | {"files": drafted})
         self.final("tsv").unlink(missing_ok=True)
-        for suffix in SUFFIXES:
-            if self.draft(suffix).exists():
-                self.draft(suffix).replace(self.final(suffix))
-            else:
+        with suppress(DataError):
+            for suffix in set(SUFFIXES).intersection(read_record(self.final("json")).get("files", ())):
                 self.final(suffix).unlink(missing_ok=True)
+        for suffix in drafted:
+            self.draft(suffix).replace(self.final(suffix))
         if self.final("new.log").exists():
             self.final("new.log").replace(self.final("log"))
         self.checkpoints.discard()
+
+
+def prefix_of(path: Path) -> Path:
+    """A shell pattern can only name a run by one of its files."""
+    return path.with_suffix("") if path.suffix in (".json", ".tsv", ".log") and path.is_file() else path
 
 
 class _Formatter(logging.Formatter):

@@ -101,3 +101,21 @@ def test_a_kernel_file_is_read_by_trait_name(project):
     assert project.run(f"--genes genes.bed --kernel {write('bad', '1 0 0')}", trait="y,z").refuses(
         "square matrix"
     )
+
+
+def test_a_piped_input_is_refused_rather_than_read_as_empty(project):
+    os.mkfifo("pipe")
+    assert project.run("--genes genes.bed --remove pipe").refuses("pipe", "save it to a file")
+
+
+def test_a_run_removes_an_earlier_runs_files_but_not_the_users(project):
+    write("out.html", "mine")
+    assert project.run("--genes genes.bed --write-samples").rows and Path("out.samples.tsv").exists()
+    assert project.run(command="kbac", trait="status").rows
+    assert not Path("out.samples.tsv").exists() and not Path("out.elimination.tsv").exists()
+    assert Path("out.html").read_text() == "mine\n"
+
+
+def test_a_trait_whose_name_would_repeat_a_column_is_refused(project):
+    project.pheno(without=project.columns["z"])
+    assert project.run(trait="y,without").refuses("'p_without'", "rename")

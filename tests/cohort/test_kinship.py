@@ -55,6 +55,12 @@ def write_matrix(name, ids=IDS, matrix=MATRIX):
     elif kind == "csv":
         rows = (f'"{a}";"{b}";{str(value).replace(".", ",")}' for a, b, value in pairs)
         write(path, "Relatives in the cohort;;", "", "ID1;ID2;Value", *rows, ";;")
+    elif variant == "R":
+        write(
+            path,
+            '"","id1","id2","value"',
+            *(f'"{k + 1}","{a}","{b}",{x}' for k, (a, b, x) in enumerate(pairs)),
+        )
     elif variant == "halved":
         write(path, "id1,id2,kinship", *(f"{ids[i]},{ids[j]},{matrix[i, j] / 2}" for i, j in listed))
     else:
@@ -72,7 +78,7 @@ def _in_a_fresh_folder(tmp_path, monkeypatch):
     [
         *("grm.bin", "grm.gz", "grm.sp", "mtx", "rel", "rel square", "rel padded"),
         *("rel.bin", "rel.bin double", "rel.bin square", "rel.bin square double"),
-        *("kin0", "kin", "kin0 plink", "csv", "txt", "txt halved"),
+        *("kin0", "kin", "kin0 plink", "csv", "txt", "txt halved", "txt R"),
     ],
 )
 def test_every_format_gives_the_same_matrix(name):
@@ -96,6 +102,8 @@ def test_every_format_gives_the_same_matrix(name):
         ("txt", lambda data: data + b"007 e\n", "line 7"),
         ("txt", lambda data: b"007 7 NA\n" + data, "line 1"),
         ("txt", lambda data: b"id1 id2 kinship\na b 0.25\n", "kinship or twice it"),
+        ("txt", lambda data: b"id1 id2 kinship_coef\na b 0.25\nc d 0.4998\n", "kinship or twice it"),
+        ("txt", lambda data: b"S1 S2 .\nS3 S4\nS5 S6 0.5\n", "line 1"),
         ("txt", lambda data: b"", "empty"),
         ("txt", lambda data: b"1 0.5\n0.5 1\n", "two IDs and a number"),
     ],

@@ -168,7 +168,7 @@ def test_merge_refuses_what_does_not_add_up(cohort, tmp_path, monkeypatch):
         "third": "--shard 2/3",
         "seed": "--shard 2/2 --seed 2",
         "covar": "--shard 2/2 --covar other.tsv",
-        "sets": f"--shard 2/2 --set-id {cohort}.setid",
+        "sets": f"--shard 2/2 --anno-file {cohort}.anno --mask lof,lof+missense",
     }.items():
         scan(cohort, name, f"{options} --refine-below 0")
     interrupted(monkeypatch, lambda: scan(cohort, "cut", "--shard 2/2"))
@@ -178,7 +178,7 @@ def test_merge_refuses_what_does_not_add_up(cohort, tmp_path, monkeypatch):
         "1 third": "different numbers of shards",
         "1 seed": "--seed is 1 and 2",
         "1 covar": "the files of --covar differ",
-        "1 sets": "the files of --set-id differ",
+        "1 sets": "--mask is",
         "1 cut": "unfinished",
         "1 absent": "no finished run",
     }.items():
@@ -272,3 +272,25 @@ def test_the_slurm_script_runs_its_shards_and_its_merge(cohort, tmp_path):
     subprocess.run([script, "2", out, *words], env=os.environ | {"PATH": path}, check=True)
     scan(cohort, tmp_path / "whole", command="kbac")
     assert tables(out) == tables(tmp_path / "whole")
+
+
+def test_merge_refuses_a_split_set_of_genes_and_different_masks(cohort, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for chrom in "12":
+        scan(cohort, f"set{chrom}", f"--gene-sets {write('sets', 'PATH GENE1 GENE3')} --region {chrom}")
+    assert merged("m", "set1 set2").refuses("PATH", "--shard")
+    scan(cohort, "1", "--region 1")
+    scan(cohort, "2", f"--region 2 --set-id {cohort}.setid")
+    assert merged("m", "1 2").refuses("masks")
+
+
+def test_a_large_file_that_was_written_again_stops_a_resume_but_not_a_merge(cohort, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("rvtool.scan.identity.WHOLE_BYTES", 1024)
+    options = f"--covar {shutil.copy(f'{cohort}.covar.tsv', 'covar')} --refine-below 0"
+    scan(cohort, "1", f"{options} --shard 1/2")
+    interrupted(monkeypatch, lambda: scan(cohort, "2", f"{options} --shard 2/2"))
+    os.utime("covar", (0, 0))
+    assert scan(cohort, "2", f"{options} --shard 2/2 --resume").refuses("written again")
+    scan(cohort, "2", f"{options} --shard 2/2")
+    assert merged("m", "1 2").rows

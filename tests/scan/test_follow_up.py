@@ -9,7 +9,7 @@ from scipy import special, stats
 import rvtool
 from rvtool.genotypes.pooling import pool_numbers, pooled
 from rvtool.stats.combine import combined_log_p, q_values
-from tests.files import Run, table_lines, vcf_lines, write
+from tests.files import Run, record, table_lines, vcf_lines, write
 
 N = 3000
 COMMANDS = {
@@ -118,6 +118,9 @@ def test_collapsing_is_testing_one_variant_that_any_of_the_rare_ones_makes(study
 def test_a_pool_holds_each_persons_largest_dosage(seed):
     rng = np.random.default_rng(seed)
     genotypes = rng.binomial(2, rng.uniform(0.02, 0.2, 40), (150, 40)).astype(float)
+    genotypes += (
+        (seed % 2) * (genotypes == 0) * rng.choice([0, 1 / 32, 1 / 16], genotypes.shape, p=[0.9, 0.05, 0.05])
+    )
     genotypes[rng.random(genotypes.shape) < 0.03] = np.nan
     block = rvtool.prepare(genotypes, max_maf=0.5)
     column = pool_numbers(block.mac, 12, 16)
@@ -125,7 +128,8 @@ def test_a_pool_holds_each_persons_largest_dosage(seed):
     calls = np.nan_to_num(genotypes[:, block.source])
     expected = np.array([calls[:, column == k].max(axis=1) for k in range(9)])
     merged = pooled(block, column)
-    assert np.array_equal(merged.called().project(np.eye(150)), expected)
+    assert np.array_equal(merged.called().project(np.eye(150)), expected * (expected >= 0.1))
+    assert np.array_equal(merged.project(np.eye(150)) * (expected > 0), expected)
     assert merged.mac == pytest.approx(expected.sum(axis=1))
 
 
@@ -133,7 +137,7 @@ def test_an_oversized_gene_is_pooled_and_one_past_the_limit_is_skipped(study, tm
     monkeypatch.setattr("rvtool.engines.multiskat.MultiSkat.max_columns", 8)
     first = run(study, tmp_path / "a", "multiskat")
     assert "1 tests of over 8 variants" in first.log and float(first.column("p")["DRIVEN"]) < 1e-6
-    monkeypatch.setattr("rvtool.scan.worker.MAX_VARIANTS", 8)
+    monkeypatch.setattr("rvtool.scan.selection.MAX_VARIANTS", 8)
     (row,) = run(study, tmp_path / "a", "multiskat").table("skipped.tsv")
     assert row["reason"].startswith("more than 8 variants")
 
@@ -173,3 +177,34 @@ def test_a_genes_p_value_lies_between_its_best_and_bonferroni_and_survives_p_of_
 def test_masks_that_pick_the_same_variants_count_once(study, tmp_path):
     (row,) = run(study, tmp_path / "a", "kbac", "--gene DRIVEN --max-maf 0.01,0.02,0.002").table("genes.tsv")
     assert (row["n_tests"], row["best_max_maf"]) == ("2", "0.01")
+
+
+def test_conditioning_on_a_variant_that_only_cases_carry_leaves_them_out(project):
+    project.pheno(status=[1, 1, 1, *project.columns["status"][3:]])
+    conditioned = project.run("--genes genes.bed --condition rs1 --gene G2", "pomskat", "status")
+    assert "3 are left out" in conditioned.log
+    text = conditioned.text
+    assert (
+        text
+        == project.run(
+            f"--genes genes.bed --gene G2 --remove {write('r', 's0', 's1', 's2')}", "pomskat", "status"
+        ).text
+    )
+
+
+def test_conditioning_tells_variants_with_no_position_apart(project):
+    project.vcf(*(record(0, range(4 * k, 4 * k + 3), name=f"v{k}") for k in range(4)))
+    write("sets", *(f"G v{k}" for k in range(4)))
+    conditioned = project.run("--set-id sets --condition v0,v1")
+    assert conditioned.row["n_variants"] == "2" and conditioned.record["analyses"][0]["covariates"] == [
+        "v0",
+        "v1",
+    ]
+
+
+def test_a_failed_retest_is_a_failure(study, tmp_path, monkeypatch):
+    test = rvtool.MultiSkat.test
+    monkeypatch.setattr(
+        rvtool.MultiSkat, "test", lambda self, block, seed: 1 / (block.n_variants - 8) and test(self, block)
+    )
+    assert run(study, tmp_path / "a", "multiskat", "--gene DRIVEN").refuses("1 tests failed")
