@@ -28,6 +28,11 @@ def jit(function: Function) -> Function:
         return cast(Function, numba.njit(**options)(function))
 
 
+def inlined(function: Function) -> Function:
+    """For a helper in an inner loop, where a call that passes arrays would cost more than the work."""
+    return cast(Function, numba.njit(inline="always")(function))
+
+
 class _Announcer(event.Listener):
     said = False
 
@@ -57,5 +62,26 @@ def _prefetch(_: Any, address: Any) -> Any:
     return numba.void(numba.intp), generate
 
 
+def _add_scaled(_: Any, into: Any, source: Any, scale: Any) -> Any:
+    """In compiled code: into += scale * source, for the 32 bytes of `scale`'s type at two addresses.
+
+    LLVM vectorises only long loops, and a row of traits is short.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        kind = ir.VectorType(arguments[2].type, 256 // scale.bitwidth)
+        target, row = (builder.inttoptr(address, kind.as_pointer()) for address in arguments[:2])
+        scales = ir.Constant(kind, None)
+        for lane in range(kind.count):
+            scales = builder.insert_element(scales, arguments[2], ir.IntType(32)(lane))
+        product = builder.fmul(scales, builder.load(row, align=1), flags=["contract"])
+        builder.store(
+            builder.fadd(builder.load(target, align=1), product, flags=["contract"]), target, align=1
+        )
+
+    return numba.void(numba.intp, numba.intp, scale), generate
+
+
+add_scaled = cast(Callable[[Any, Any, Any], None], intrinsic(_add_scaled))
 prefetch = cast(Callable[[Any], None], intrinsic(_prefetch))
 trailing_zeros = cast(Callable[[Any], Any], numbers.trailing_zeros)

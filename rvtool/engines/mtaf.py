@@ -22,7 +22,7 @@ from rvtool.stats.effects import Effect, LinearEffects, effect_cells, effect_col
 from rvtool.stats.leave_out import totals_without
 from rvtool.stats.linear import as_columns, column_names
 from rvtool.stats.mixed_traits import MixedNull
-from rvtool.stats.permutation import PermutationNull, normal_gaps
+from rvtool.stats.permutation import PermutationNull, ResidualPool, normal_gaps
 from rvtool.stats.pvalue import PValue, as_probability
 from rvtool.stats.resample import LN10, LOG_FLOOR, tail_probability
 from rvtool.stats.scores import LinearModel
@@ -139,6 +139,10 @@ class Mtaf:
         variances = np.diagonal(self.null.pool.covariances, 0, 1, 2)
         self.spread = variances / np.average(variances, axis=0, weights=self.null.pool.sizes)
         self.spread[:, self.null.binary] = 1
+        linear, pool = self.null.linear, self.null.pool
+        self.continuous_pool = linear and ResidualPool(
+            np.delete(pool.residuals, self.null.binary, 1), pool.basis, pool.strata
+        )
         own = self.null.residuals[:, : len(self.names)]
         skew = np.abs(np.einsum("ik,ik,ik->k", own, own, own)) / len(own) + 0.01
         self.relative_skew = skew / skew.max()
@@ -230,16 +234,22 @@ class Mtaf:
         """About how far log p is off if the z-scores are taken as normal.
 
         A skewed trait matters only when it drives the signal, and its score then has a Poisson count's tails.
+        Continuous traits may also have heavy tails together.
         """
         z_squared = 2 * (depth + math.log(len(self.names)) - 1) + 1
-        even, odd = normal_gaps(self.null.pool, variant, (z_squared - len(self.root.T)) / 2, variance)[:, 0]
+
+        def gaps(pool: ResidualPool) -> Array:
+            return normal_gaps(pool, variant, (z_squared - pool.residuals.shape[1]) / 2, variance)[:, 0]
+
+        even, odd = gaps(self.continuous_pool)[0] if self.continuous_pool else 0.0, gaps(self.null.pool)[1]
         excess = (6 * odd / z_squared * self.relative_skew).clip(1e-3)  # the count's, over its mean
         sides = np.array([excess, -excess.clip(max=1 - 1e-9)])
         poisson_depth = z_squared / sides**2 * ((1 + sides) * np.log1p(sides) - sides)
         skewed = abs(
             float(np.logaddexp.reduce(z_squared / 2 - poisson_depth, axis=None)) - math.log(sides.size)
         )
-        return skewed + max(0.0, even - min(excess.max(), 1) ** 2 * z_squared / 24)
+        # Among many traits, sums of several drive about half of the null signals, and are nearer to normal.
+        return skewed * (1 + 1 / len(self.names)) / 2 + even
 
     def _permuted(self, variant: Block, seed: int) -> float:
         """The paper's log p-value: the genotype's residuals are permuted, and every rank is redone."""

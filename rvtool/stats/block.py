@@ -8,7 +8,7 @@ import numpy as np
 
 from rvtool.arrays import Array
 from rvtool.errors import DataError, Untestable
-from rvtool.jit import jit, prefetch
+from rvtool.jit import add_scaled, jit, prefetch
 
 DENSE_SHARE = 1 / 12  # a variant with entries for more of the samples than this goes through BLAS
 DENSE_CELLS = 1 << 24  # the most dense genotypes held at once
@@ -71,10 +71,7 @@ class Block:
 
     def peak_dosage(self) -> Array:
         """Each variant's largest dosage in a carrier, and 1 if it has none."""
-        _, variant, dosage = self.called().entries()
-        peak = np.zeros(self.n_variants)
-        np.maximum.at(peak, variant, dosage)
-        return np.where(peak > 0, peak, 1.0)
+        return _peaks(self.dosage, self.start, self.split)
 
     def burden(self) -> Array:
         """The minor-allele count of each of `carriers`."""
@@ -106,7 +103,8 @@ class Block:
             raise Untestable(f"more than {limit} variants; split the set, or pool its rarest variants")
 
     def project(self, table: Array, sample_weight: Array | None = None) -> Array:
-        """G' diag(sample_weight) table, for a C-ordered table with a row per sample."""
+        """G' diag(sample_weight) table, for a table with a row per sample. Any but a C-ordered one is copied."""
+        table = np.ascontiguousarray(table, float)
         weight = np.empty(0) if sample_weight is None else sample_weight
         cells = self.n_samples * self.n_variants
         if (
@@ -154,6 +152,14 @@ def _distinct_samples(sample: Array, start: Array, end: Array, n_samples: int) -
 
 
 @jit
+def _peaks(dosage: Array, start: Array, end: Array) -> Array:
+    peak = np.ones(len(start))
+    for j in np.flatnonzero(end > start):
+        peak[j] = dosage[start[j] : end[j]].max()
+    return peak
+
+
+@jit
 def _project(sample: Array, dosage: Array, start: Array, end: Array, weight: Array, table: Array) -> Array:
     out = np.zeros((len(start), table.shape[1]))
     size = (end - start).sum()
@@ -165,14 +171,17 @@ def _project(sample: Array, dosage: Array, start: Array, end: Array, weight: Arr
             value[size] = dosage[entry] * (weight[np.uintp(sample[entry])] if len(weight) else 1.0)
             size += value[size] != 0
     # The table is larger than the cache and its rows are visited at random, so ask for them early.
-    address, stride = np.intp(table.ctypes.data), table.strides[0]
+    address, stride, width = np.intp(table.ctypes.data), table.strides[0], table.shape[1]
     for entry in range(size):
         early = address + row[min(entry + 12, size - 1)] * stride
         for offset in range(0, stride + 56, 64):
             prefetch(early + offset)
         i, j, scale = np.uintp(row[entry]), variant[entry], value[entry]
-        for k in range(table.shape[1]):
-            out[j, k] += scale * table[i, k]
+        into, source = np.intp(out.ctypes.data) + np.intp(j) * 8 * width, address + row[entry] * stride
+        for offset in range(0, 8 * width - 31, 32):
+            add_scaled(into + offset, source + offset, scale)
+        for k in range(width & ~3, width):
+            out[j, np.uintp(k)] += scale * table[i, np.uintp(k)]
     return out
 
 

@@ -80,8 +80,8 @@ class MixedNull:
         spreads = np.hstack([np.delete(residuals, self.binary, axis=1), 1.5 + guides.clip(-1.5, 1.5)])
         self.pool = ResidualPool.of(residuals, spreads, self.basis, covariates, covariate_names)
         strata = self.pool.indicators.T
-        self.of_dosages = np.hstack([residuals, strata, self.basis, *sensitivities])
-        self.of_squares = np.column_stack([strata, *weights])
+        self.of_dosages = np.ascontiguousarray(np.hstack([residuals, strata, self.basis, *sensitivities]))
+        self.of_squares = np.ascontiguousarray(np.column_stack([strata, *weights]))
 
     def z_scores(self, block: Block) -> tuple[Array, Array, Array]:
         """Each variant's z-scores and their divisors; and each stratum's share of its variance."""

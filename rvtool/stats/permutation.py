@@ -64,7 +64,7 @@ class ResidualPool:
         """The centred rows to deal, stratum by stratum."""
         parts = [self.residuals[stratum.members] - mean for stratum, mean in zip(self.strata, self.means)]
         rows = self.widening * np.concatenate([part[neighbour_order(part)] for part in parts])
-        return rows.astype(np.float32)
+        return np.ascontiguousarray(rows, np.float32)
 
     def power_sums(self, block: Block) -> Array:
         """The sums of the carriers' dosages to the powers 1 to 4: powers x variants x strata."""

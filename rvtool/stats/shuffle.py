@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rvtool.arrays import Array
-from rvtool.jit import jit, prefetch
+from rvtool.jit import add_scaled, inlined, jit, prefetch
 
 
 class Shuffle(NamedTuple):
@@ -15,7 +15,7 @@ class Shuffle(NamedTuple):
     Moves work best if neighbouring rows are alike; see `neighbour_order`.
     """
 
-    pool: Array  # float32
+    pool: Array  # float32, C-ordered
     first: Array
     size: Array
     bounds: Array
@@ -64,6 +64,17 @@ def _random(counter: np.uint64) -> tuple[np.uint64, float, float]:
     return counter, float(np.int64(z >> np.uint64(32))) * 2.0**-32, float(np.uint32(z)) * 2.0**-32
 
 
+@inlined
+def _add_row(sums: Array, state: int, j: np.uintp, pool: Array, row: np.uintp, value: np.float32) -> None:
+    width = pool.shape[1]
+    into = np.intp(sums.ctypes.data) + 4 * width * (state * sums.shape[1] + np.intp(j))
+    source = np.intp(pool.ctypes.data) + 4 * width * np.intp(row)
+    for offset in range(0, 4 * width - 31, 32):
+        add_scaled(into + offset, source + offset, value)
+    for k in range(width & ~7, width):
+        sums[state, j, np.uintp(k)] += value * pool[row, np.uintp(k)]
+
+
 @jit
 def _deal(shuffle: Shuffle, n_states: int, counter: np.uint64) -> tuple[Array, Array]:
     pool, first, size, bounds, variant, dosage, n_variants = shuffle
@@ -83,10 +94,7 @@ def _deal(shuffle: Shuffle, n_states: int, counter: np.uint64) -> tuple[Array, A
             dealt = np.uintp(rows[state, carrier])
             taken[dealt] = False
             for entry in range(np.uintp(bounds[carrier]), np.uintp(bounds[carrier + 1])):
-                j, value = np.uintp(variant[entry]), dosage[entry]
-                sums[state, j, 0] += value * pool[dealt, 0]  # one trait should not pay for a loop
-                for k in range(1, pool.shape[1]):
-                    sums[state, j, k] += value * pool[dealt, k]
+                _add_row(sums, state, np.uintp(variant[entry]), pool, dealt, dosage[entry])
     return rows, sums
 
 
@@ -121,8 +129,7 @@ def _move(
                 own[carrier], holder[takes] = takes, carrier
                 for entry in range(np.uintp(bounds[carrier]), np.uintp(bounds[carrier + 1])):
                     j, value = np.uintp(variant[entry]), dosage[entry]
-                    sums[state, j, 0] += value * (pool[takes, 0] - pool[gives, 0])
-                    for k in range(1, pool.shape[1]):
-                        sums[state, j, k] += value * (pool[takes, k] - pool[gives, k])
+                    _add_row(sums, state, j, pool, np.uintp(takes), value)
+                    _add_row(sums, state, j, pool, np.uintp(gives), -value)
                 carrier, gives, takes = other, takes, gives
     return rows, sums
