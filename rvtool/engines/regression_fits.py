@@ -26,15 +26,15 @@ def n_components_for(variances: Array, share: float) -> int:
 
 
 @jit
-def pls(coordinates: Array, variances: Array, share: float) -> Array:
-    """Components until they hold `share` of the genotype variance. Each is d * residual, orthogonalised.
+def pls(coordinates: Array, variances: Array, enough: float) -> Array:
+    """Components until they hold `enough` of the genotype variance. Each is d * residual, orthogonalised.
 
     `coordinates` is draws x components here.
     """
     m = len(variances)
     explained, components, left = np.zeros(len(coordinates)), np.empty((m, m)), np.empty(m)
     for draw in range(len(coordinates)):
-        left[:], wanted = coordinates[draw], share * variances.sum() * (1 - 1e-12)
+        left[:], wanted = coordinates[draw], enough * (1 - 1e-12)
         for count in range(m):
             own = components[count]
             for k in range(m):

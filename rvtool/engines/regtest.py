@@ -32,6 +32,7 @@ RIVALS = ("we", "vt")
 POOLED_MAF = 0.05
 MAX_VARIANTS = 3000
 NEGLIGIBLE_CORRELATION = 1e-3  # in the draws; the reported fits are exact
+NEAR_VARIANCES = 0.02  # likewise: components whose log variances are this close count as equal
 TOLERANCE = 1e-5
 
 
@@ -242,7 +243,16 @@ class Gene:
         if name == "ridge":
             return lambda s: fits.ridge(coordinates(s), variances, model.ridge_penalty)
         if name == "pls":
-            return lambda s: fits.pls(np.ascontiguousarray(coordinates(s).T, float), variances, model.share)
+            # It depends only on the squares at each distinct variance, and singletons' are nearly equal.
+            key = np.log(variances) // NEAR_VARIANCES if negligible else np.arange(len(variances))
+            first = np.flatnonzero(np.diff(key, prepend=np.inf))
+            merged = np.add.reduceat(variances, first) / np.diff(first, append=len(key))
+            wanted = model.share * variances.sum()
+            return lambda s: fits.pls(
+                np.ascontiguousarray(np.sqrt(np.add.reduceat(coordinates(s) ** 2, first)).T, float),
+                merged,
+                wanted,
+            )
         return lambda s: (coordinates(s) ** 2).sum(axis=0, dtype=float)
 
     def _select(self, name: str, scores: Array, negligible: float) -> tuple[Array, Array, Array]:

@@ -1,6 +1,7 @@
 """What a hit rests on: its variants one by one, and the gene's p-value without each of them."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from itertools import chain
 
 import numpy as np
@@ -10,7 +11,7 @@ from rvtool.scan.settings import Engine
 from rvtool.scan.survey import Gene
 from rvtool.stats.block import Block
 from rvtool.stats.pvalue import PValue
-from rvtool.stats.resample import LOG_FLOOR
+from rvtool.stats.resample import LOG_FLOOR, roughly
 
 MOVES_MUCH = 0.2  # of log p: a variant that seems to move it by more is left out for real
 MOST_RETESTS = 5
@@ -54,6 +55,8 @@ def without_each(
     moves = np.abs(loss) > -p.log * np.where(p.log + loss < LOG_FLOOR, 0.5, MOVES_MUCH)
     for j in range(block.n_variants):
         if retest_all or (j in leading and moves[j]):
-            yield retest(block.select(np.delete(np.arange(block.n_variants), j)))
+            with nullcontext() if retest_all else roughly():
+                found = retest(block.select(np.delete(np.arange(block.n_variants), j)))
+            yield found
         else:
             yield PValue(min(0.0, p.log + float(loss[j])), "scaled")

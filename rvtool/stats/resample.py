@@ -7,7 +7,10 @@ still large, as with outliers, further climbs are averaged in.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -23,11 +26,15 @@ CHAIN = 10  # states in a Markov chain, and so also 1 / the share kept
 CHAINS_BY_DEPTH = {2: 300, 3: 500, 5: 1400, 8: 1400, 13: 900, 21: 700, 26: 120}
 ERROR_BY_DEPTH = {2: 0.08, 3.5: 0.08, 4.5: 0.045, 7: 0.055, 13: 0.13, 21: 0.2}
 MAX_CLIMBS = 12
+ROUGH_CHAINS = 250
 STATE_CELLS = 1_000_000  # larger states get fewer chains, which bounds time and memory
 REPEAT_CELLS = 5e7  # no further climb starts after this much work
 PLATEAU_ROUNDS = 20
 LOG_FLOOR = math.log(1e-21)  # past this the tail is extrapolated
+DECISIVE = math.log(1e-9), math.log(1e-4)  # where a threshold of significance may lie
 LN10 = math.log(10)
+
+_rough = ContextVar("rough", default=False)
 
 Path = list[tuple[float, float]]  # levels and their log probabilities
 
@@ -38,11 +45,25 @@ class Climb(NamedTuple):
     stuck: bool  # no state was found above the last level, whose probability is then an upper bound
 
 
-def tail_probability(null: Null, observed: float, seed: int, *, tolerance: float = 1e-9) -> PValue:
-    """P(statistic >= observed). Values within the relative `tolerance` of each other are ties."""
-    sampler, target = Sampler(null, seed), _tie_range(observed, tolerance)[0]
-    batches: list[States] = []
-    while sampler.n_drawn < min(FREE_DRAWS, CHAIN * _most_chains(sampler)):
+@contextmanager
+def roughly() -> Iterator[None]:
+    """Within this, one climb with few chains will do: about thrice the error, in a fifth of the time."""
+    token = _rough.set(True)
+    try:
+        yield
+    finally:
+        _rough.reset(token)
+
+
+def tail_probability(
+    null: Null, observed: float, seed: int, *, tolerance: float = 1e-9, free: Sequence[States] = ()
+) -> PValue:
+    """P(statistic >= observed). Values within the relative `tolerance` of each other are ties.
+
+    `free` holds draws already made, too few of which reach the observed value.
+    """
+    sampler, target, batches = Sampler(null, seed), _tie_range(observed, tolerance)[0], list(free)
+    while not free and sampler.n_drawn < min(FREE_DRAWS, most_states(sampler)):
         batches.append(sampler.draw(max(128, min(sampler.n_drawn, 512, _most_chains(sampler)))))
         if p := counted(*_weighted(batches), observed, tolerance, HITS):
             return p
@@ -60,10 +81,15 @@ def tail_probability(null: Null, observed: float, seed: int, *, tolerance: float
     return PValue(min(0.0, max(log_p) + math.log(shares.mean())), "splitting", error)
 
 
-def level_at(null: Null, log_p: float, seed: int, tolerance: float) -> float:
+def level_at(null: Null, log_p: float, seed: int, tolerance: float, free: Sequence[States] = ()) -> float:
     """The least value of the statistic whose tail probability is at most exp(log_p), for a small p."""
-    climbs = _climbs(Sampler(null, seed), [], math.inf, tolerance, log_p)
-    return _tie_range(float(np.median([climb.path[-1][0] for climb in climbs])), 3 * tolerance)[1]
+    climbs = _climbs(Sampler(null, seed), list(free), math.inf, tolerance, log_p)
+    levels = [climb.path[-1][0] for climb in islice(climbs, None if DECISIVE[0] < log_p < DECISIVE[1] else 1)]
+    return _tie_range(float(np.median(levels)), 3 * tolerance)[1]
+
+
+def most_states(sampler: Sampler) -> int:
+    return CHAIN * _most_chains(sampler)
 
 
 def counted(value: Array, weight: Array, observed: float, tolerance: float, fewest: int) -> PValue | None:
@@ -98,7 +124,8 @@ def _most_chains(sampler: Sampler) -> int:
 
 
 def _n_chains(sampler: Sampler, log_p: float) -> int:
-    return min(int(_by_depth(CHAINS_BY_DEPTH, log_p)), _most_chains(sampler))
+    wanted = min(int(_by_depth(CHAINS_BY_DEPTH, log_p)), _most_chains(sampler))
+    return min(wanted, ROUGH_CHAINS) if _rough.get() else wanted
 
 
 def _climbs(
@@ -113,7 +140,8 @@ def _climbs(
         variances.append(climb.variance)
         error = math.sqrt(sum(variances)) / len(variances) / LN10
         if (
-            error <= _by_depth(ERROR_BY_DEPTH, log_p)
+            _rough.get()
+            or error <= _by_depth(ERROR_BY_DEPTH, log_p)
             or sampler.n_evaluated * sampler.state_size > REPEAT_CELLS
         ):
             return

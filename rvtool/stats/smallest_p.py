@@ -3,13 +3,23 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from operator import itemgetter
 
 import numpy as np
 
 from rvtool.arrays import Array
 from rvtool.stats.pvalue import PValue
-from rvtool.stats.resample import FREE_DRAWS, HITS, LOG_FLOOR, counted, level_at, tail_probability
-from rvtool.stats.sampler import Null, Sampler
+from rvtool.stats.resample import (
+    DECISIVE,
+    FREE_DRAWS,
+    HITS,
+    LOG_FLOOR,
+    counted,
+    level_at,
+    most_states,
+    tail_probability,
+)
+from rvtool.stats.sampler import Null, Sampler, States
 
 Statistic = Callable[[Array], Array]  # from a batch of scores to a value for each
 
@@ -25,8 +35,10 @@ def smallest_p(
 
     The statistics share their free draws, which settle all but small p-values. For those, each
     statistic's critical value at the smallest p is found, and then the chance that any is reached.
+    Far past any threshold, Bonferroni's bound is as near as that would be.
     """
     batches: list[Array] = []
+    states: list[States] = []
 
     def record(scores: Array) -> Array:
         batches.append(np.array([statistic(scores) for statistic in statistics]))
@@ -34,7 +46,9 @@ def smallest_p(
 
     sampler, reached = Sampler(null_of(record), seed), observed - tolerance * np.abs(observed)
     while True:
-        sampler.draw(min(max(sampler.n_drawn, 128), 512))
+        drawn = sampler.draw(min(max(sampler.n_drawn, 128), 512))
+        if sampler.n_drawn <= most_states(sampler):
+            states.append(drawn)
         draws = np.hstack(batches)
         fewest = int((draws >= reached[:, None]).sum(axis=1).min())
         if (
@@ -43,11 +57,18 @@ def smallest_p(
             or (not fewest and sampler.n_drawn >= FREE_DRAWS / 2)
         ):
             break
+
+    def free(value: Callable[[Array], Array]) -> list[States]:
+        """The shared draws as the start of a climb, valued from their statistics."""
+        return [own._replace(value=value(values)) for own, values in zip(states, batches)]
+
     ones, ordered = np.ones(sampler.n_drawn), np.sort(draws, axis=1)
     own = [
         counted(row, ones, value, tolerance, HITS // 2)
-        or tail_probability(null_of(statistic), value, seed, tolerance=tolerance)
-        for statistic, row, value in zip(statistics, draws, observed)
+        or tail_probability(
+            null_of(statistic), value, seed + 3, tolerance=tolerance, free=free(itemgetter(index))
+        )
+        for index, (statistic, row, value) in enumerate(zip(statistics, draws, observed))
     ]
     best = min(range(len(own)), key=lambda index: own[index].log)
     if len(own) == 1:
@@ -61,8 +82,10 @@ def smallest_p(
         combined = counted(-np.min(as_large, axis=0), ones, -fewest, 0, 1)
         assert combined is not None
         return own, combined
-    if own[best].log < LOG_FLOOR:
-        return own, PValue(bonferroni, "extrapolated")
+    if bonferroni < DECISIVE[0]:
+        return own, replace(
+            own[best], log=bonferroni, method="extrapolated" if own[best].log < LOG_FLOOR else "bound"
+        )
 
     rank = round(own[best].value * len(ones))
     critical = observed.astype(float)
@@ -71,14 +94,14 @@ def smallest_p(
             found = (
                 ordered[index, -rank - 1] * (1 + 3 * tolerance)
                 if rank >= HITS // 4
-                else level_at(null_of(statistic), own[best].log, seed + 1, tolerance)
+                else level_at(null_of(statistic), own[best].log, seed + 1, tolerance, free(itemgetter(index)))
             )
             critical[index] = max(found, observed[index])
     typical = np.minimum(ordered[:, len(ones) // 2], critical * (1 - 1e-3) - 1e-9)
 
-    def furthest(scores: Array) -> Array:
-        values = np.array([statistic(scores) for statistic in statistics])
+    def reach(values: Array) -> Array:
         return ((values - typical[:, None]) / (critical - typical)[:, None]).max(axis=0)
 
-    combined = tail_probability(null_of(furthest), 1.0, seed + 2, tolerance=tolerance)
+    furthest = null_of(lambda scores: reach(np.array([statistic(scores) for statistic in statistics])))
+    combined = tail_probability(furthest, 1.0, seed + 2, tolerance=tolerance, free=free(reach))
     return own, replace(combined, log=min(max(combined.log, own[best].log), bonferroni), log_mid=None)
