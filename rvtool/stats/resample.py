@@ -27,6 +27,7 @@ CHAINS_BY_DEPTH = {2: 300, 3: 500, 5: 1400, 8: 1400, 13: 900, 21: 700, 26: 120}
 ERROR_BY_DEPTH = {2: 0.08, 3.5: 0.08, 4.5: 0.045, 7: 0.055, 13: 0.13, 21: 0.2}
 MAX_CLIMBS = 12
 ROUGH_CHAINS = 250
+REGION_STATES = 300
 STATE_CELLS = 1_000_000  # larger states get fewer chains, which bounds time and memory
 REPEAT_CELLS = 5e7  # no further climb starts after this much work
 PLATEAU_ROUNDS = 20
@@ -43,6 +44,8 @@ class Climb(NamedTuple):
     path: Path
     variance: float  # relative, of the last level's probability
     stuck: bool  # no state was found above the last level, whose probability is then an upper bound
+    top: States  # those at the last level
+    chance: Array  # the probability that each of them stands for
 
 
 @contextmanager
@@ -69,7 +72,7 @@ def tail_probability(
             return p
     log_p: list[float] = []
     variances = []
-    for path, variance, stuck in _climbs(sampler, batches, target, tolerance, LOG_FLOOR):
+    for path, variance, stuck, _, _ in _climbs(sampler, batches, target, tolerance, LOG_FLOOR):
         if not log_p and (stuck or path[-1][0] < target):
             return (
                 PValue(path[-1][1], "bound") if stuck else PValue(_extrapolate(path, target), "extrapolated")
@@ -81,11 +84,20 @@ def tail_probability(
     return PValue(min(0.0, max(log_p) + math.log(shares.mean())), "splitting", error)
 
 
-def level_at(null: Null, log_p: float, seed: int, tolerance: float, free: Sequence[States] = ()) -> float:
-    """The least value of the statistic whose tail probability is at most exp(log_p), for a small p."""
+def tail_region(
+    null: Null, log_p: float, seed: int, tolerance: float, free: Sequence[States] = ()
+) -> tuple[float, States, Array]:
+    """The least value of the statistic whose tail probability is at most exp(log_p), for a small p; and a
+    sample of the states that reach it, with the probability that each stands for."""
     climbs = _climbs(Sampler(null, seed), list(free), math.inf, tolerance, log_p)
-    levels = [climb.path[-1][0] for climb in islice(climbs, None if DECISIVE[0] < log_p < DECISIVE[1] else 1)]
-    return _tie_range(float(np.median(levels)), 3 * tolerance)[1]
+    levels, states, chances = [], [], []
+    for climb in islice(climbs, None if DECISIVE[0] < log_p < DECISIVE[1] else 1):
+        levels.append(_tie_range(climb.path[-1][0], 3 * tolerance)[1])
+        inside = np.flatnonzero(climb.top.value >= levels[-1])
+        picked = inside[:: 1 + len(inside) // REGION_STATES]
+        states.append(climb.top.take(picked))
+        chances.append(climb.chance[picked] * len(inside) / max(len(picked), 1))
+    return float(np.median(levels)), at_least(-math.inf, states), np.concatenate(chances) / len(levels)
 
 
 def most_states(sampler: Sampler) -> int:
@@ -155,6 +167,7 @@ def _climb(
     level = min(_next_level(value, -math.inf, target, tolerance), value.max())
     kept, share = at_least(level, batches), weight[value >= level] / len(value) + 1e-300
     path = [(level, math.log(share.sum()))]
+    mass = path[-1][1]
     first_guide = [(float(np.quantile(value, 1 - tail)), math.log(tail)) for tail in (0.1, 0.005)]
     while level < target and path[-1][1] > log_floor:
         forecast = (
@@ -168,6 +181,7 @@ def _climb(
             level = float(np.quantile(grown, 1 - wanted, method="lower"))
             kept = at_least(level, batches)
             share = np.ones(len(kept.value))
+            mass = path[-1][1] + math.log(len(share) / len(grown))
             path.append((level, log_floor))
             break
         level = _next_level(grown, level, target, tolerance)
@@ -182,12 +196,20 @@ def _climb(
                 [*path, (target if target < math.inf else level, path[-1][1] + math.log(3 / n_states))],
                 1.0,
                 True,
+                kept,
+                np.empty(0),
             )
         share = np.full(len(kept.value), 1 / n_states)
-        path.append((level, path[-1][1] + math.log(share.sum())))
+        path.append((level, mass := path[-1][1] + math.log(share.sum())))
     # Descendants of different free draws are nearly independent (Chan and Lai 2013).
     families = np.bincount(kept.ancestor, share / share.sum())
-    return Climb(path, max((families**2).sum() - 1 / len(value), 0.0), False)
+    return Climb(
+        path,
+        max((families**2).sum() - 1 / len(value), 0.0),
+        False,
+        kept,
+        math.exp(mass) * share / share.sum(),
+    )
 
 
 def _next_level(value: Array, level: float, target: float, tolerance: float) -> float:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from operator import itemgetter
 
 import numpy as np
 
@@ -15,9 +14,9 @@ from rvtool.stats.resample import (
     HITS,
     LOG_FLOOR,
     counted,
-    level_at,
     most_states,
     tail_probability,
+    tail_region,
 )
 from rvtool.stats.sampler import Null, Sampler, States
 
@@ -34,7 +33,7 @@ def smallest_p(
     """`null_of(statistic)` must give unweighted draws.
 
     The statistics share their free draws, which settle all but small p-values. For those, each
-    statistic's critical value at the smallest p is found, and then the chance that any is reached.
+    statistic's critical value at the smallest p is found, with a sample of the draws beyond it.
     Far past any threshold, Bonferroni's bound is as near as that would be.
     """
     batches: list[Array] = []
@@ -58,16 +57,14 @@ def smallest_p(
         ):
             break
 
-    def free(value: Callable[[Array], Array]) -> list[States]:
-        """The shared draws as the start of a climb, valued from their statistics."""
-        return [own._replace(value=value(values)) for own, values in zip(states, batches)]
+    def free(index: int) -> list[States]:
+        """The shared draws, as the start of one statistic's climb."""
+        return [own._replace(value=values[index]) for own, values in zip(states, batches)]
 
     ones, ordered = np.ones(sampler.n_drawn), np.sort(draws, axis=1)
     own = [
         counted(row, ones, value, tolerance, HITS // 2)
-        or tail_probability(
-            null_of(statistic), value, seed + 3, tolerance=tolerance, free=free(itemgetter(index))
-        )
+        or tail_probability(null_of(statistic), value, seed + 3, tolerance=tolerance, free=free(index))
         for index, (statistic, row, value) in enumerate(zip(statistics, draws, observed))
     ]
     best = min(range(len(own)), key=lambda index: own[index].log)
@@ -87,21 +84,24 @@ def smallest_p(
             own[best], log=bonferroni, method="extrapolated" if own[best].log < LOG_FLOOR else "bound"
         )
 
-    rank = round(own[best].value * len(ones))
-    critical = observed.astype(float)
-    for index, statistic in enumerate(statistics):
-        if index != best:
-            found = (
-                ordered[index, -rank - 1] * (1 + 3 * tolerance)
-                if rank >= HITS // 4
-                else level_at(null_of(statistic), own[best].log, seed + 1, tolerance, free(itemgetter(index)))
-            )
-            critical[index] = max(found, observed[index])
-    typical = np.minimum(ordered[:, len(ones) // 2], critical * (1 - 1e-3) - 1e-9)
-
-    def reach(values: Array) -> Array:
-        return ((values - typical[:, None]) / (critical - typical)[:, None]).max(axis=0)
-
-    furthest = null_of(lambda scores: reach(np.array([statistic(scores) for statistic in statistics])))
-    combined = tail_probability(furthest, 1.0, seed + 2, tolerance=tolerance, free=free(reach))
-    return own, replace(combined, log=min(max(combined.log, own[best].log), bonferroni), log_mid=None)
+    # Outside the best statistic's region, each of the others adds its own, sharing any overlap.
+    rank, others = round(own[best].value * len(ones)), [index for index in range(len(own)) if index != best]
+    critical, regions = reached.astype(float), {}
+    for index in others:
+        if rank >= HITS // 4:
+            level = ordered[index, -rank - 1] * (1 + 3 * tolerance) + 1e-14
+            inside = draws[index] >= level
+            regions[index] = draws[:, inside], ones[inside] / len(ones)
+        else:
+            null = null_of(statistics[index])
+            level, top, chance = tail_region(null, own[best].log, seed + 1, tolerance, free(index))
+            if len(chance):
+                sampler.null.evaluate(top.normals, top.sums)
+                regions[index] = batches.pop(), chance
+        critical[index] = max(level, observed[index])
+    union = own[best].value
+    for index, (values, chance) in regions.items():
+        beyond = values >= critical[:, None]
+        beyond[index] = True
+        union += chance @ (~beyond[best] / beyond.sum(axis=0))
+    return own, replace(own[best], log=min(math.log(union), bonferroni), log_mid=None)

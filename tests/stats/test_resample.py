@@ -8,6 +8,7 @@ from benchmarks.validation.resampler import ChiSquare, Urn
 from rvtool.stats.resample import tail_probability
 from rvtool.stats.sampler import standard_normals
 from rvtool.stats.shuffle import Shuffle
+from rvtool.stats.smallest_p import smallest_p
 
 
 @pytest.mark.parametrize(("p", "method"), [(0.3, "resampled"), (1e-4, "splitting"), (1e-15, "splitting")])
@@ -66,3 +67,18 @@ def test_moves_keep_a_uniform_permutation_and_its_sums():
     _, counts = np.unique(rows, axis=0, return_counts=True)
     assert len(counts) == 4 * 3 * 2 * 5
     assert stats.chisquare(counts).pvalue > 0.01
+
+
+@pytest.mark.parametrize("z", [2.8, 3.3, 4.7])
+def test_the_smallest_of_several_p_values_counts_distinct_regions_once_each(z):
+    class Normals:
+        n_normals, shuffle, grain = 3, None, None
+
+        def __init__(self, statistic):
+            self.evaluate = lambda normals, sums: (statistic(normals), None)
+
+    # Three independent statistics, a copy of one, and one that is constant past 2.
+    statistics = [*(lambda x, k=k: x[k] for k in (0, 1, 2, 1)), lambda x: x[0].clip(max=2)]
+    own, combined = smallest_p(statistics, np.array([z, 0.1, 0.2, 0.1, 2]), Normals, 1, 1e-5)
+    assert own[0].value == pytest.approx(math.erfc(z / math.sqrt(2)) / 2, rel=0.45)
+    assert combined.value / own[0].value == pytest.approx(3, rel=0.15)
