@@ -31,7 +31,7 @@ def checks(level):
 
     for problem in resampler.PROBLEMS:
         for p in sized([1e-6], *[[1e-6, 1e-12, 1e-20]] * 2):
-            yield f"resampler {problem}", resampler.exact_answer, (problem, p, sized(30, 60, 60))
+            yield f"resampler {problem}", resampler.exact_answer, (problem, p, 100)
     n_tests = sized(3000, 10_000, 100_000)
     draws = sized((2_000_000, 1e-4), (10_000_000, 2e-5), (100_000_000, 2.5e-6))
     for scenario in SCENARIOS:
