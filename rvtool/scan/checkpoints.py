@@ -19,6 +19,10 @@ class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self.folder, self.manifest = folder, folder / "run.json"
 
+    @property
+    def has_batches(self) -> bool:
+        return self.manifest.exists() and any(self.folder.glob("[0-9]*.json"))
+
     def check(self, record: Record) -> None:
         """Refuse to resume a different run."""
         if self.manifest.exists() and (changed := changes(read_record(self.manifest), record)):

@@ -150,7 +150,9 @@ def _resumable(space: Workspace) -> Iterator[None]:
     try:
         yield
     finally:
-        if space.checkpoints.manifest.exists():
+        if not space.checkpoints.has_batches:
+            space.checkpoints.discard()
+        else:
             log.warning("the run is unfinished. To go on from its checkpoints, run it again with --resume")
 
 

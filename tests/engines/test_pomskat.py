@@ -55,7 +55,7 @@ def test_the_log_odds_ratio_is_close_to_a_full_fit(gene):
     burden = block.called().project(np.eye(2000)).sum(axis=0)
     result = rvtool.PomSkat(outcome, covariates).test(block)
     full = plain.ordinal_fit(outcome, np.column_stack([covariates - covariates.mean(axis=0), burden]))[-1]
-    assert result.log_odds_ratio.estimate == pytest.approx(full, abs=0.1 * result.log_odds_ratio.se)
+    assert result.log_odds_ratio.beta == pytest.approx(full, abs=0.1 * result.log_odds_ratio.se)
     assert result.carriers_by_level == tuple(np.bincount(outcome[burden > 0]))
 
 
