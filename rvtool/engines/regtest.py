@@ -142,8 +142,9 @@ class RegTest:
 
         seen = null.observed_coordinates[0] * spread
         statistics = [gene.statistic(name, NEGLIGIBLE_CORRELATION) for name in self.methods]
+        rugged = [index for index, name in enumerate(self.methods) if name in ("pls", *SELECTING)]
         own, p = smallest_p(
-            statistics, np.concatenate([each(seen) for each in statistics]), null_of, seed, TOLERANCE
+            statistics, np.concatenate([each(seen) for each in statistics]), null_of, seed, TOLERANCE, rugged
         )
         p_values = dict(zip(self.methods, own))
         for name in self.rivals:

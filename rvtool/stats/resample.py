@@ -33,6 +33,8 @@ REPEAT_CELLS = 5e7  # no further climb starts after this much work
 PLATEAU_ROUNDS = 20
 LOG_FLOOR = math.log(1e-21)  # past this the tail is extrapolated
 DECISIVE = math.log(1e-9), math.log(1e-4)  # where a threshold of significance may lie
+EXOME_WIDE = math.log(1e-7), math.log(3e-5)
+RUGGED_CLIMBS = 4  # at least, for a p-value in that range
 LN10 = math.log(10)
 
 _rough = ContextVar("rough", default=False)
@@ -59,11 +61,18 @@ def roughly() -> Iterator[None]:
 
 
 def tail_probability(
-    null: Null, observed: float, seed: int, *, tolerance: float = 1e-9, free: Sequence[States] = ()
+    null: Null,
+    observed: float,
+    seed: int,
+    *,
+    tolerance: float = 1e-9,
+    free: Sequence[States] = (),
+    rugged: bool = False,
 ) -> PValue:
     """P(statistic >= observed). Values within the relative `tolerance` of each other are ties.
 
-    `free` holds draws already made, too few of which reach the observed value.
+    `free` holds draws already made, too few of which reach the observed value. A `rugged` statistic is
+    large in several separate regions, so that one climb varies more than it can itself tell.
     """
     sampler, target, batches = Sampler(null, seed), _tie_range(observed, tolerance)[0], list(free)
     while not free and sampler.n_drawn < min(FREE_DRAWS, most_states(sampler)):
@@ -72,7 +81,7 @@ def tail_probability(
             return p
     log_p: list[float] = []
     variances = []
-    for path, variance, stuck, _, _ in _climbs(sampler, batches, target, tolerance, LOG_FLOOR):
+    for path, variance, stuck, _, _ in _climbs(sampler, batches, target, tolerance, LOG_FLOOR, rugged):
         if not log_p and (stuck or path[-1][0] < target):
             return (
                 PValue(path[-1][1], "bound") if stuck else PValue(_extrapolate(path, target), "extrapolated")
@@ -141,7 +150,12 @@ def _n_chains(sampler: Sampler, log_p: float) -> int:
 
 
 def _climbs(
-    sampler: Sampler, batches: list[States], target: float, tolerance: float, log_floor: float
+    sampler: Sampler,
+    batches: list[States],
+    target: float,
+    tolerance: float,
+    log_floor: float,
+    rugged: bool = False,
 ) -> Iterator[Climb]:
     """Independent climbs, until their mean is precise enough. The first starts from `batches`, if any."""
     log_p, variances = log_floor, []
@@ -151,9 +165,10 @@ def _climbs(
         batches, log_p = [], max(climb.path[-1][1], log_floor)
         variances.append(climb.variance)
         error = math.sqrt(sum(variances)) / len(variances) / LN10
+        too_few = rugged and len(variances) < RUGGED_CLIMBS and EXOME_WIDE[0] < log_p < EXOME_WIDE[1]
         if (
             _rough.get()
-            or error <= _by_depth(ERROR_BY_DEPTH, log_p)
+            or (error <= _by_depth(ERROR_BY_DEPTH, log_p) and not too_few)
             or sampler.n_evaluated * sampler.state_size > REPEAT_CELLS
         ):
             return

@@ -1,7 +1,7 @@
 """Several statistics on one null: each one's p-value, and that of the smallest of them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -29,8 +29,9 @@ def smallest_p(
     null_of: Callable[[Statistic], Null],
     seed: int,
     tolerance: float,
+    rugged: Collection[int] = (),
 ) -> tuple[list[PValue], PValue]:
-    """`null_of(statistic)` must give unweighted draws.
+    """`null_of(statistic)` must give unweighted draws. `rugged` numbers such statistics; see `tail_probability`.
 
     The statistics share their free draws, which settle all but small p-values. For those, each
     statistic's critical value at the smallest p is found, with a sample of the draws beyond it.
@@ -64,7 +65,9 @@ def smallest_p(
     ones, ordered = np.ones(sampler.n_drawn), np.sort(draws, axis=1)
     own = [
         counted(row, ones, value, tolerance, HITS // 2)
-        or tail_probability(null_of(statistic), value, seed + 3, tolerance=tolerance, free=free(index))
+        or tail_probability(
+            null_of(statistic), value, seed + 3, tolerance=tolerance, free=free(index), rugged=index in rugged
+        )
         for index, (statistic, row, value) in enumerate(zip(statistics, draws, observed))
     ]
     best = min(range(len(own)), key=lambda index: own[index].log)
