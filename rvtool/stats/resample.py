@@ -34,7 +34,7 @@ PLATEAU_ROUNDS = 20
 LOG_FLOOR = math.log(1e-21)  # past this the tail is extrapolated
 DECISIVE = math.log(1e-9), math.log(1e-4)  # where a threshold of significance may lie
 EXOME_WIDE = math.log(1e-7), math.log(3e-5)
-RUGGED_CLIMBS = 4  # at least, for a p-value in that range
+RUGGED_CELLS = 3e7  # up to this much work, a rugged statistic in that range aims at half the error
 LN10 = math.log(10)
 
 _rough = ContextVar("rough", default=False)
@@ -159,18 +159,18 @@ def _climbs(
 ) -> Iterator[Climb]:
     """Independent climbs, until their mean is precise enough. The first starts from `batches`, if any."""
     log_p, variances = log_floor, []
-    for _ in range(MAX_CLIMBS):
+    while True:
         batches = batches or [sampler.draw(_n_chains(sampler, log_p)) for _ in range(CHAIN)]
         yield (climb := _climb(sampler, batches, target, tolerance, log_floor))
         batches, log_p = [], max(climb.path[-1][1], log_floor)
         variances.append(climb.variance)
         error = math.sqrt(sum(variances)) / len(variances) / LN10
-        too_few = rugged and len(variances) < RUGGED_CLIMBS and EXOME_WIDE[0] < log_p < EXOME_WIDE[1]
-        if (
-            _rough.get()
-            or (error <= _by_depth(ERROR_BY_DEPTH, log_p) and not too_few)
-            or sampler.n_evaluated * sampler.state_size > REPEAT_CELLS
-        ):
+        work, allowed = sampler.n_evaluated * sampler.state_size, _by_depth(ERROR_BY_DEPTH, log_p)
+        if rugged and EXOME_WIDE[0] < log_p < EXOME_WIDE[1] and work < RUGGED_CELLS:
+            done = error <= allowed / 2 or len(variances) >= 4 * MAX_CLIMBS
+        else:
+            done = error <= allowed or len(variances) >= MAX_CLIMBS or work > REPEAT_CELLS
+        if done or _rough.get():
             return
 
 
