@@ -62,14 +62,14 @@ def _prefetch(_: Any, address: Any) -> Any:
     return numba.void(numba.intp), generate
 
 
-def _add_scaled(_: Any, into: Any, source: Any, scale: Any) -> Any:
-    """In compiled code: into += scale * source, for the 32 bytes of `scale`'s type at two addresses.
+def _scaled_adder(n_bytes: int) -> Callable[[Any, Any, Any], None]:
+    """In compiled code: into += scale * source, for `n_bytes` of `scale`'s type at two addresses.
 
     LLVM vectorises only long loops, and a row of traits is short.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        kind = ir.VectorType(arguments[2].type, 256 // scale.bitwidth)
+        kind = ir.VectorType(arguments[2].type, 8 * n_bytes // signature.args[2].bitwidth)
         target, row = (builder.inttoptr(address, kind.as_pointer()) for address in arguments[:2])
         scales = ir.Constant(kind, None)
         for lane in range(kind.count):
@@ -79,9 +79,12 @@ def _add_scaled(_: Any, into: Any, source: Any, scale: Any) -> Any:
             builder.fadd(builder.load(target, align=1), product, flags=["contract"]), target, align=1
         )
 
-    return numba.void(numba.intp, numba.intp, scale), generate
+    def add(_: Any, into: Any, source: Any, scale: Any) -> Any:
+        return numba.void(numba.intp, numba.intp, scale), generate
+
+    return cast(Callable[[Any, Any, Any], None], intrinsic(add))
 
 
-add_scaled = cast(Callable[[Any, Any, Any], None], intrinsic(_add_scaled))
+add_scaled, add_one_scaled = _scaled_adder(32), _scaled_adder(8)
 prefetch = cast(Callable[[Any], None], intrinsic(_prefetch))
 trailing_zeros = cast(Callable[[Any], Any], numbers.trailing_zeros)

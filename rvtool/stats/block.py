@@ -8,12 +8,13 @@ import numpy as np
 
 from rvtool.arrays import Array
 from rvtool.errors import DataError, Untestable
-from rvtool.jit import add_scaled, jit, prefetch
+from rvtool.jit import add_one_scaled, add_scaled, inlined, jit, prefetch
 
 DENSE_SHARE = 1 / 12  # a variant with entries for more of the samples than this goes through BLAS
 DENSE_CELLS = 1 << 24  # the most dense genotypes held at once
 MAX_VARIANTS = 100_000
 MAX_COLUMNS = 3000  # for a test that needs variants-by-variants matrices
+UNWEIGHTED, NO_DIAGONALS = np.empty(0), np.empty((0, 1))
 PER_VARIANT = ("start", "split", "end", "maf", "mac", "weight", "flipped", "source", "name")
 
 
@@ -105,22 +106,49 @@ class Block:
     def project(self, table: Array, sample_weight: Array | None = None) -> Array:
         """G' diag(sample_weight) table, for a table with a row per sample. Any but a C-ordered one is copied."""
         table = np.ascontiguousarray(table, float)
-        weight = np.empty(0) if sample_weight is None else sample_weight
+        if sample_weight is None and self._is_small_and_dense():
+            return _densify(*self._spans, 0, self.n_samples) @ table
+        return _project(
+            *self._spans, UNWEIGHTED if sample_weight is None else sample_weight, NO_DIAGONALS, table
+        )[:, 0]
+
+    def products(self, diagonals: Array, table: Array) -> tuple[Array, Array]:
+        """G'DG and G'D table for each D whose diagonal is a column of `diagonals`, in one visit to the entries."""
+        diagonals, table = np.ascontiguousarray(diagonals, float), np.ascontiguousarray(table, float)
+        if self._is_small_and_dense():
+            rows = _densify(*self._spans, 0, self.n_samples)
+            pairs = (
+                (weighted @ rows.T, weighted @ table) for weighted in (rows * own for own in diagonals.T)
+            )
+            grams, cross = map(np.array, zip(*pairs))
+            return grams, cross
+        cross = _project(*self._spans, UNWEIGHTED, diagonals, table).transpose(1, 0, 2)
+        if self._dense_variants().any():
+            return np.array([self.gram(own.copy()) for own in diagonals.T]), cross
+        return _sparse_gram(*self._spans, UNWEIGHTED, diagonals, self.n_samples).transpose(
+            2, 0, 1
+        ).copy(), cross
+
+    @property
+    def _spans(self) -> tuple[Array, Array, Array, Array]:
+        return self.sample, self.dosage, self.start, self.end
+
+    def _is_small_and_dense(self) -> bool:
         cells = self.n_samples * self.n_variants
-        if (
-            not len(weight)
-            and DENSE_SHARE * cells < (self.end - self.start).sum()
-            and 8 * self.n_samples < cells <= DENSE_CELLS
-        ):
-            return _densify(self.sample, self.dosage, self.start, self.end, 0, self.n_samples) @ table
-        return _project(self.sample, self.dosage, self.start, self.end, weight, table)
+        return (
+            DENSE_SHARE * cells < (self.end - self.start).sum() and 8 * self.n_samples < cells <= DENSE_CELLS
+        )
+
+    def _dense_variants(self) -> Array:
+        """None, if they are too few to repay BLAS."""
+        is_dense = self.end - self.start > DENSE_SHARE * self.n_samples
+        return is_dense & (is_dense.sum() >= 4)
 
     def gram(self, sample_weight: Array | None = None) -> Array:
         """G' diag(sample_weight) G."""
-        weight = np.empty(0) if sample_weight is None else sample_weight
-        is_dense = self.end - self.start > DENSE_SHARE * self.n_samples
-        if is_dense.sum() < 4:
-            return _sparse_gram(self.sample, self.dosage, self.start, self.end, weight, self.n_samples)
+        weight, is_dense = UNWEIGHTED if sample_weight is None else sample_weight, self._dense_variants()
+        if not is_dense.any():
+            return _sparse_gram(*self._spans, weight, NO_DIAGONALS, self.n_samples)[:, :, 0]
         dense, sparse = np.flatnonzero(is_dense), np.flatnonzero(~is_dense)
         gram = np.zeros((self.n_variants, self.n_variants))
         gram[np.ix_(sparse, sparse)] = self.select(sparse).gram(sample_weight)
@@ -159,11 +187,24 @@ def _peaks(dosage: Array, start: Array, end: Array) -> Array:
     return peak
 
 
+@inlined
+def _add_row(into: int, source: int, width: int, scale: float) -> None:
+    """into += scale * source, for `width` numbers at two addresses."""
+    for offset in range(0, 8 * width - 31, 32):
+        add_scaled(into + offset, source + offset, scale)
+    for offset in range(8 * (width & ~3), 8 * width, 8):
+        add_one_scaled(into + offset, source + offset, scale)
+
+
 @jit
-def _project(sample: Array, dosage: Array, start: Array, end: Array, weight: Array, table: Array) -> Array:
-    out = np.zeros((len(start), table.shape[1]))
+def _project(
+    sample: Array, dosage: Array, start: Array, end: Array, weight: Array, diagonals: Array, table: Array
+) -> Array:
+    """Variants x diagonals x the table's columns."""
+    depth, width = diagonals.shape[1], table.shape[1]
+    out = np.zeros((len(start), depth, width))
     size = (end - start).sum()
-    row, variant, value = np.empty(size + 1, np.intp), np.empty(size + 1, np.uintp), np.empty(size + 1)
+    row, variant, value = np.empty(size + 1, np.intp), np.empty(size + 1, np.intp), np.empty(size + 1)
     size = 0
     for j in range(len(start)):
         for entry in range(start[j], end[j]):
@@ -171,33 +212,36 @@ def _project(sample: Array, dosage: Array, start: Array, end: Array, weight: Arr
             value[size] = dosage[entry] * (weight[np.uintp(sample[entry])] if len(weight) else 1.0)
             size += value[size] != 0
     # The table is larger than the cache and its rows are visited at random, so ask for them early.
-    address, stride, width = np.intp(table.ctypes.data), table.strides[0], table.shape[1]
+    address, stride = np.intp(table.ctypes.data), 8 * width
     for entry in range(size):
-        early = address + row[min(entry + 12, size - 1)] * stride
+        early = row[min(entry + 12, size - 1)]
         for offset in range(0, stride + 56, 64):
-            prefetch(early + offset)
-        i, j, scale = np.uintp(row[entry]), variant[entry], value[entry]
-        into, source = np.intp(out.ctypes.data) + np.intp(j) * 8 * width, address + row[entry] * stride
-        for offset in range(0, 8 * width - 31, 32):
-            add_scaled(into + offset, source + offset, scale)
-        for k in range(width & ~3, width):
-            out[j, np.uintp(k)] += scale * table[i, np.uintp(k)]
+            prefetch(address + early * stride + offset)
+        i = row[entry]
+        into, source = np.intp(out.ctypes.data) + variant[entry] * depth * stride, address + i * stride
+        if not len(diagonals):
+            _add_row(into, source, width, value[entry])
+            continue
+        prefetch(np.intp(diagonals.ctypes.data) + early * 8 * depth)
+        prefetch(np.intp(diagonals.ctypes.data) + (early + 1) * 8 * depth - 8)
+        for k in range(depth):
+            _add_row(into + k * stride, source, width, value[entry] * diagonals[np.uintp(i), np.uintp(k)])
     return out
 
 
 @jit
 def _sparse_gram(
-    sample: Array, dosage: Array, start: Array, end: Array, weight: Array, n_samples: int
+    sample: Array, dosage: Array, start: Array, end: Array, weight: Array, diagonals: Array, n_samples: int
 ) -> Array:
+    """Variants x variants x diagonals."""
     # Each sample's entries form a linked list, so the cost is the number of pairs within samples.
-    size = 0
-    for j in range(len(start)):
-        size += end[j] - start[j]
+    size, depth = (end - start).sum(), diagonals.shape[1]
     latest = np.full(n_samples, -1, np.int32)
     previous, variant, value = np.empty(size, np.int32), np.empty(size, np.int32), np.empty(size)
-    gram = np.zeros((len(start), len(start)))
+    gram = np.zeros((len(start), len(start) * depth))
     link = 0
     for j in range(len(start)):
+        own = np.intp(gram.ctypes.data) + j * gram.strides[0]
         for entry in range(start[j], end[j]):
             i = sample[entry]
             weighted = dosage[entry] * (weight[i] if len(weight) else 1.0)
@@ -206,12 +250,17 @@ def _sparse_gram(
             previous[link], variant[link], value[link] = latest[i], j, dosage[entry]
             latest[i] = other = link
             link += 1
+            source = np.intp(diagonals.ctypes.data) + i * 8 * depth
             while other >= 0:
-                gram[j, variant[other]] += weighted * value[other]
+                if len(diagonals):
+                    _add_row(own + variant[other] * 8 * depth, source, depth, weighted * value[other])
+                else:
+                    gram[j, variant[other]] += weighted * value[other]
                 other = previous[other]
         for k in range(j):
-            gram[k, j] = gram[j, k]
-    return gram
+            for d in range(depth):
+                gram[k, j * depth + d] = gram[j, k * depth + d]
+    return gram.reshape(len(start), len(start), depth)
 
 
 @jit

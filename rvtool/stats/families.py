@@ -31,7 +31,7 @@ class Families:
     def __init__(self, kinship: Any, n_samples: int) -> None:
         matrix = _checked(kinship, n_samples)
         family = _families(matrix)
-        self.size = np.bincount(family)[family]  # of each person's family
+        self.size = np.bincount(family).astype(np.int32)[family]  # of each person's family
         if self.size.max() > MAX_FAMILY:
             raise DataError(f"the kinship matrix links {self.size.max()} samples, {TOO_LARGE}")
         # People in order of their family's size, so that families of one size are decomposed together.
@@ -149,6 +149,10 @@ def _rotate(
         for entry in range(start[j], end[j]):
             i = sample[entry]
             if place[i] < 0:
+                continue
+            if size[i] == 1:  # nothing to rotate, and the lookups below would each miss the cache
+                out_sample[at], out_dosage[at] = place[i], dosage[entry]
+                at += 1
                 continue
             if family_at[first[i]] < bounds[j]:
                 family_at[first[i]] = at

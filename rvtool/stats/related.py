@@ -77,16 +77,12 @@ class RelatedModel(LinearModel):
         # No subset of the traits is more heritable than their most heritable combination.
         most = eigh(self.shared, self.covariance, eigvals_only=True)[-1]
         excess = self._excess(1 - np.geomspace(1, 1 - most, 24))
-        self.diagonals = excess[:0]
+        self.diagonals = excess[:0].T  # special rows x diagonals
         if excess.any():
             _, sizes, shapes = np.linalg.svd(excess, full_matrices=False)
-            self.diagonals = shapes[sizes > MIX_ERROR * sizes[0]]
-        own = rows[self.special]
-        self.special_table = np.hstack(
-            [own[:, :0], *(own * diagonal[:, None] for diagonal in self.diagonals)]
-        )
-        weighted = np.hsplit(own.T @ self.special_table, len(self.diagonals)) if len(self.diagonals) else []
-        self.squares = np.array([rows.T @ rows, *weighted])
+            self.diagonals = shapes[sizes > MIX_ERROR * sizes[0]].T.copy()
+        own = self.special_rows = rows[self.special]
+        self.squares = np.array([rows.T @ rows, *(own.T * diagonal @ own for diagonal in self.diagonals.T)])
 
     def _excess(self, heritability: Array) -> Array:
         return precision(heritability, self.eigenvalues[self.special]) - self._usual(heritability)
@@ -96,7 +92,7 @@ class RelatedModel(LinearModel):
 
     def mix(self, heritability: Array) -> Array:
         """Each axis's W as a mix of the diagonals."""
-        return np.hstack([self._usual(heritability), self._excess(heritability) @ self.diagonals.T])
+        return np.hstack([self._usual(heritability), self._excess(heritability) @ self.diagonals])
 
     def _exchangeable(self, rows: Array, basis: Array) -> LinearNull:
         """Each person's row of P y, standardised: the score of a variant that they alone carry."""
@@ -108,13 +104,10 @@ class RelatedModel(LinearModel):
 
     def products(self, block: Block) -> Products:
         plain = super().products(block)
-        if not len(self.diagonals):
+        if not self.diagonals.size:
             return plain
         rotated = self.families.rotate_block(block, self.place)
-        cross = np.hsplit(rotated.project(self.special_table), len(self.diagonals))
-        return Products(
-            np.array([*plain.grams, *map(rotated.gram, self.diagonals)]), np.array([*plain.cross, *cross])
-        )
+        return Products(*map(np.concatenate, zip(plain, rotated.products(self.diagonals, self.special_rows))))
 
     def axes(self, traits: Sequence[int] | None = None) -> "RelatedAxes":
         return RelatedAxes(self, traits or range(len(self.covariance)))

@@ -57,7 +57,10 @@ class Covariance:
         """Each axis's variance along the mean's eigenvectors, and the share of the squares that this omits."""
         values, vectors = np.linalg.eigh(self.mean)
         vectors = vectors[:, values > 1e-10 * np.trace(self.unadjusted)]
-        variances = np.einsum("kaj,aj->jk", self.matrices @ vectors, vectors).clip(0)
+        # Single precision halves the time, and errs far less than leaving out the coupling does.
+        unit, vectors = values[-1], vectors.astype(np.float32)
+        images = (self.matrices / unit).astype(np.float32).reshape(-1, len(vectors)) @ vectors
+        variances = np.einsum("kaj,aj->jk", images.reshape(-1, *vectors.shape), vectors).clip(0) * unit
         return variances, 1 - (variances**2).sum() / np.vdot(self.matrices, self.matrices)
 
     def mixture(self, factor: Array) -> Array:

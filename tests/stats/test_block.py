@@ -35,6 +35,14 @@ def test_products_match_the_dense_matrix(seed, dosages, dense_cells):
         patch.setattr(block_module, "DENSE_CELLS", dense_cells)
         np.testing.assert_allclose(block.gram(), dense.T @ dense, atol=1e-9)
         np.testing.assert_allclose(block.gram(weight), (dense.T * weight) @ dense, atol=1e-9)
+        diagonals = rng.normal(size=(len(dense), rng.integers(1, 10)))
+        for own in (block, block.select(np.flatnonzero(block.maf < 0.02))):
+            weighted = dense.T[np.isin(block.source, own.source)] * diagonals.T[:, None]
+            grams, cross = own.products(diagonals, table)
+            np.testing.assert_allclose(
+                grams, weighted @ dense[:, np.isin(block.source, own.source)], atol=1e-9
+            )
+            np.testing.assert_allclose(cross, weighted @ table, atol=1e-9)
 
 
 @given(st.integers(0, 10_000))
