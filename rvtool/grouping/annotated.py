@@ -1,6 +1,6 @@
 """Genes and masks straight from consequence annotations."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from rvtool.errors import DataError, suggestion
@@ -88,16 +88,20 @@ class AnnotatedGroups:
         return ()
 
 
-def from_sites(sites: Iterable[Record], annotated: AnnotatedGroups, genome: Genome) -> ListedGroups:
+def from_sites(
+    sites: Iterable[Record], annotated: AnnotatedGroups, genome: Genome, work: Path
+) -> ListedGroups:
     """The groups in a separate, annotated file, as lists to match by position and alleles."""
-    groups, seen = ListedGroups(str(annotated.origin), genome), Seen()
-    shared: dict[Member, Member] = {}
-    for record in sites:
-        for allele, alt in enumerate(record.alts):
-            for member in annotated.assign(record, allele, seen) if alt not in NO_VARIANT else ():
-                groups.genes[member.gene] = None
-                if member.masks:
-                    key = variant_key(genome.chrom(record.chrom), record.pos, record.ref, alt)
-                    groups.add(key, shared.setdefault(member, member))
-    groups.labels = seen.labels | VOCABULARY
+    seen, genes = Seen(), dict[str, None]()
+
+    def listed() -> Iterator[tuple[str, Member]]:
+        for record in sites:
+            for allele, alt in enumerate(record.alts):
+                for member in annotated.assign(record, allele, seen) if alt not in NO_VARIANT else ():
+                    genes[member.gene] = None
+                    if member.masks:
+                        yield variant_key(genome.chrom(record.chrom), record.pos, record.ref, alt), member
+
+    groups = ListedGroups(str(annotated.origin), genome, listed(), work / "listed")
+    groups.genes, groups.labels = genes, seen.labels | VOCABULARY
     return groups

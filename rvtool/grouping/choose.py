@@ -40,7 +40,7 @@ class GroupingOptions:
 
 
 def choose_grouping(
-    options: GroupingOptions, files: Sequence[GenotypeFile], genome: Genome, by_variant: bool
+    options: GroupingOptions, files: Sequence[GenotypeFile], genome: Genome, by_variant: bool, work: Path
 ) -> tuple[list[Grouping], Masks]:
     """A grouping for each genotype file: the same one, unless the files carry their own annotations."""
     if by_variant:
@@ -65,13 +65,13 @@ def choose_grouping(
         elif options.group_file:
             entries = set_files.read_group_file(options.group_file)
         else:
-            entries = set_files.read_regenie(options.anno_file, options.set_list, options.weights_col)
-        grouping = set_files.listed_groups(entries, options.list_file, masks, genome)
+            entries = set_files.read_regenie(options.anno_file, options.set_list, options.weights_col, work)
+        grouping = set_files.listed_groups(entries, options.list_file, masks, genome, work)
     elif options.genes:
         grouping = IntervalGroups(options.genes, masks, genome)
     elif options.annotations:
         sites = VcfFile(options.annotations)
-        grouping = from_sites(sites.sites(), annotated(sites), genome)
+        grouping = from_sites(sites.sites(), annotated(sites), genome, work)
     else:
         return [annotated(file) for file in files], masks
     return [grouping] * len(files), masks

@@ -1,11 +1,14 @@
 """Groups given as lists of variants, matched to the genotypes by ID or by position and alleles."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
 
 from rvtool.errors import examples
 from rvtool.genome import Genome
 from rvtool.genotypes.reader import Record
+from rvtool.grouping.index import Row, VariantIndex
 from rvtool.grouping.source import Member, Seen
 
 _SPELLED = re.compile(
@@ -41,26 +44,28 @@ def _names_allele(spelled: re.Match[str], record: Record, alt: str) -> bool:
 
 
 class ListedGroups:
+    """`listed` holds variants' names as they were written. `scratch` is a file to index them in."""
+
     needs_info = False
 
-    def __init__(self, origin: str, genome: Genome) -> None:
+    def __init__(
+        self, origin: str, genome: Genome, listed: Iterable[tuple[str, Member]], scratch: Path
+    ) -> None:
         self.origin, self.genome = origin, genome
-        self.members: dict[str, list[Member]] = {}  # by the variant's name as listed
-        self.spellings: dict[str, list[str]] = {}  # the listed names that differ from their key
-        self.genes: dict[str, None] = {}
-        self.labels: set[str] = set()
+        numbers: dict[tuple[str, int, str], int] = {}
 
-    def add(self, name: str, member: Member) -> None:
-        self.genes[member.gene] = None
-        if name in self.members:
-            self.members[name].append(member)
-            return
-        self.members[name] = [member]
-        key = self._key(name)
-        if key != name:
-            self.spellings.setdefault(key, []).append(name)
+        def rows() -> Iterator[tuple[str, str | None, int, float | None]]:
+            for name, member in listed:
+                key, number = self._key(name), numbers.setdefault(member[:3], len(numbers))
+                yield key, None if name == key else name, number, member.weight
+
+        self.index = VariantIndex(scratch, rows())
+        self.members = [Member(*fields) for fields in numbers]
+        self.genes = dict.fromkeys(member.gene for member in self.members)
+        self.labels = {member.label.lower() for member in self.members if member.label}
 
     def _key(self, name: str) -> str:
+        """One spelling for all of a variant's names by position, and lower case for other IDs."""
         if _PLAIN_SNV.fullmatch(name):
             return name
         match = _SPELLED.fullmatch(name) if len(name) < 5000 else None
@@ -68,32 +73,36 @@ class ListedGroups:
             return variant_key(self.genome.chrom(match[1]), int(match[2]), match[3], match[4])
         return name.lower()
 
-    def _listed(self, key: str) -> list[str]:
-        return ([key] if key in self.members else []) + self.spellings.get(key, [])
-
     def assign(self, record: Record, allele: int, seen: Seen) -> Sequence[Member]:
         chrom, ref, alt = self.genome.chrom(record.chrom), record.ref, record.alts[allele]
-        key = variant_key(chrom, record.pos, ref, alt)
-        if record.id in (key, ".") and key in self.members and key not in self.spellings:
-            seen.matched.add(key)  # the usual case, and what the rest would find
-            return self.members[key]
-        names = self._listed(key)
-        swapped = []
-        if record.id != key and record.id != ".":
-            for name in {record.id, *record.id.split(";")}:
-                by_id = [name] if name in self.members else self.spellings.get(name.lower(), [])
-                spelled = _SPELLED.fullmatch(name) if by_id and name not in names else None
-                if spelled and (spelled[3].upper(), spelled[4].upper()) == (alt.upper(), ref.upper()):
-                    swapped += by_id
-                elif not spelled or _names_allele(spelled, record, alt):
-                    names += [name for name in by_id if name not in names]
+        key = self._key(variant_key(chrom, record.pos, ref, alt))
+        rows, swapped = self.index.find(key), list[Row]()
+        for name in () if record.id in (key, ".") else dict.fromkeys([record.id, *record.id.split(";")]):
+            if (own_key := self._key(name)) == key or not (by_id := self.index.find(own_key)):
+                continue
+            spelled = _SPELLED.fullmatch(name)
+            by_id = [row for row in by_id if row[1] == name] or ([] if spelled else by_id)
+            if spelled and (spelled[3].upper(), spelled[4].upper()) == (alt.upper(), ref.upper()):
+                swapped += by_id
+            elif not spelled or _names_allele(spelled, record, alt):
+                rows += by_id
         # Exchanging an indel's alleles names another variant, so only SNVs match that way round.
-        if not names and not swapped and len(ref) == len(alt) == 1:
-            swapped = self._listed(variant_key(chrom, record.pos, alt, ref))
-        seen.matched.update(names, swapped)
-        seen.counts["swapped"] += bool(swapped)
-        members = [member for name in sorted(names) for member in self.members[name]]
-        return members + [member._replace(swapped=True) for name in swapped for member in self.members[name]]
+        if not rows and not swapped and len(ref) == len(alt) == 1:
+            swapped = self.index.find(variant_key(chrom, record.pos, alt, ref))
+        members = self._matched(rows, seen)
+        if swapped:
+            seen.counts["swapped"] += 1
+            members += [member._replace(swapped=True) for member in self._matched(swapped, seen)]
+        return members
+
+    def _matched(self, rows: list[Row], seen: Seen) -> list[Member]:
+        if not seen.matched:
+            seen.matched = bytearray(self.index.n_rows + 1)
+        members = []
+        for row, _, number, weight in rows if len(rows) < 2 else sorted(set(rows)):
+            seen.matched[row], member = True, self.members[number]
+            members.append(member if weight is None else member._replace(weight=weight))
+        return members
 
     def _kind(self, name: str) -> str:
         if _PLAIN_SNV.fullmatch(name):
@@ -104,23 +113,28 @@ class ListedGroups:
         return "indels" if _UKB_INDEL.fullmatch(name) else "other IDs"
 
     def describe(self, seen: Seen) -> list[str]:
-        found, listed = len(seen.matched), len(self.members)
-        lines = [f"{self.origin}: {found} of {listed} listed variants matched ({found / max(listed, 1):.1%})"]
-        if found < listed:
+        found = listed = self.index.n_names()
+        details = []
+        if seen.matched.count(True) < self.index.n_rows:
             tally: dict[str, list[int]] = {}
-            for name in self.members:
-                tally.setdefault(self._kind(name), [0, 0])[name in seen.matched] += 1
-            lines.append(
-                "  " + "; ".join(f"{kind}: {yes} of {yes + no}" for kind, (no, yes) in tally.items())
-            )
-            lines.append(
-                f"  not matched: {examples(name for name in self.members if name not in seen.matched)}"
-            )
+            for row, name in self.index.names():
+                tally.setdefault(self._kind(name), [0, 0])[seen.has_matched(row)] += 1
+            found = sum(yes for _, yes in tally.values())
+            first = dict.fromkeys(name for name, _ in islice(self._unmatched(seen), 100))
+            details += [
+                "  " + "; ".join(f"{kind}: {yes} of {yes + no}" for kind, (no, yes) in sorted(tally.items())),
+                f"  not matched: {examples(first)}",
+            ]
         if seen.counts["swapped"]:
-            lines.append(f"  {seen.counts['swapped']} matched with REF and ALT the other way round")
-        return lines
+            details.append(f"  {seen.counts['swapped']} matched with REF and ALT the other way round")
+        return [
+            f"{self.origin}: {found} of {listed} listed variants matched ({found / max(listed, 1):.1%})",
+            *details,
+        ]
 
     def unmatched(self, seen: Seen) -> Iterator[tuple[str, str]]:
-        for name, members in self.members.items():
-            if name not in seen.matched:
-                yield from ((name, member.gene) for member in members if member.masks)
+        return ((name, member.gene) for name, member in self._unmatched(seen) if member.masks)
+
+    def _unmatched(self, seen: Seen) -> Iterator[tuple[str, Member]]:
+        rows = self.index.rows() if seen.matched.count(True) < self.index.n_rows else ()
+        return ((name, self.members[number]) for row, name, number, _ in rows if not seen.has_matched(row))

@@ -3,11 +3,14 @@
 import math
 import re
 from collections.abc import Iterator
+from functools import cache
+from itertools import repeat
 from pathlib import Path
 from typing import NamedTuple
 
 from rvtool.errors import DataError
 from rvtool.genome import Genome
+from rvtool.grouping.index import scratch_database
 from rvtool.grouping.listed import ListedGroups
 from rvtool.grouping.masks import Masks
 from rvtool.grouping.source import Member
@@ -23,16 +26,18 @@ class Entry(NamedTuple):
     weight: float | None = None
 
 
-def listed_groups(entries: Iterator[Entry], origin: Path, masks: Masks, genome: Genome) -> ListedGroups:
-    groups = ListedGroups(str(origin), genome)
-    shared: dict[tuple[str, str, float | None], Member] = {}
-    for gene, variant, label, weight in entries:
-        member = shared.get((gene, label, weight))
-        if member is None:
-            labels = [label.lower()] if label else []
-            groups.labels.update(labels)
-            member = shared[gene, label, weight] = Member(gene, masks.bits(labels), label, weight)
-        groups.add(variant, member)
+def listed_groups(
+    entries: Iterator[Entry], origin: Path, masks: Masks, genome: Genome, work: Path
+) -> ListedGroups:
+    @cache
+    def member(gene: str, label: str) -> Member:
+        return Member(gene, masks.bits([label.lower()] if label else []), label)
+
+    listed = (
+        (variant, member(gene, label) if weight is None else member(gene, label)._replace(weight=weight))
+        for gene, variant, label, weight in entries
+    )
+    groups = ListedGroups(str(origin), genome, listed, work / "listed")
     if not groups.members:
         raise DataError(f"{origin} lists no variant")
     return groups
@@ -46,33 +51,35 @@ def read_set_id(path: Path) -> Iterator[Entry]:
 
 
 def read_regenie(
-    annotations: Path | None, set_list: Path | None, weights_column: int | None
+    annotations: Path | None, set_list: Path | None, weights_column: int | None, work: Path
 ) -> Iterator[Entry]:
     """The set list, if given, says which variants a set holds; those with no annotation are labelled NULL."""
-    sets: dict[str, dict[str, bool]] = {}
-    for number, fields in rows(set_list) if set_list else ():
-        if len(fields) < 4 or not fields[2].isdecimal():
-            raise bad_line(
-                set_list or Path(), number, "a set name, chromosome, position and variants", fields
-            )
-        sets.setdefault(fields[0], {}).update(dict.fromkeys(fields[3:], False))
-    if set_list and not sets:
-        raise DataError(f"{set_list} lists no set")
-    for entry, domain in _regenie_annotations(annotations, weights_column) if annotations else ():
+    with scratch_database(work / "sets") as sets:
+        sets.execute("CREATE TABLE sets (gene, variant, labelled, UNIQUE (gene, variant))")
         if set_list:
-            if entry.variant not in sets.get(entry.gene, ()):
+            sets.executemany("INSERT OR IGNORE INTO sets VALUES (?, ?, 0)", _set_list(set_list))
+        shared, label = False, "UPDATE sets SET labelled = 1 WHERE gene = ? AND variant = ?"
+        for entry, domain in _regenie_annotations(annotations, weights_column) if annotations else ():
+            if set_list and not sets.execute(label, entry[:2]).rowcount:
                 continue
-            sets[entry.gene][entry.variant] = True
-        yield entry
-        if domain:
-            yield entry._replace(gene=f"{entry.gene}.{domain}")
-    if annotations and set_list and not any(any(variants.values()) for variants in sets.values()):
-        raise DataError(f"{annotations} and {set_list} share no pair of set name and variant ID")
-    weight = 0.0 if weights_column else None
-    for gene, variants in sets.items():
-        yield from (
-            Entry(gene, variant, "NULL", weight) for variant, labelled in variants.items() if not labelled
-        )
+            shared = True
+            yield entry
+            if domain:
+                yield entry._replace(gene=f"{entry.gene}.{domain}")
+        if annotations and set_list and not shared:
+            raise DataError(f"{annotations} and {set_list} share no pair of set name and variant ID")
+        for gene, variant in sets.execute("SELECT gene, variant FROM sets WHERE NOT labelled ORDER BY rowid"):
+            yield Entry(gene, variant, "NULL", 0.0 if weights_column else None)
+
+
+def _set_list(path: Path) -> Iterator[tuple[str, str]]:
+    number = 0
+    for number, fields in rows(path):
+        if len(fields) < 4 or not fields[2].isdecimal():
+            raise bad_line(path, number, "a set name, chromosome, position and variants", fields)
+        yield from zip(repeat(fields[0]), fields[3:])
+    if not number:
+        raise DataError(f"{path} lists no set")
 
 
 def _regenie_annotations(path: Path, weights_column: int | None) -> Iterator[tuple[Entry, str]]:

@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from rvtool.genotypes.reader import Record
 
 
@@ -22,12 +24,18 @@ class Member(NamedTuple):
 class Seen:
     """What a pass over the genotypes came across, for the log."""
 
-    matched: set[str] = field(default_factory=set)
+    matched: bytearray = field(default_factory=bytearray)  # a flag for each listed row; empty if none is set
     labels: set[str] = field(default_factory=set)
     counts: Counter[str] = field(default_factory=Counter)
 
+    def has_matched(self, row: int) -> bool:
+        return bool(self.matched and self.matched[row])
+
     def update(self, other: "Seen") -> None:
-        self.matched |= other.matched
+        both = self.matched and other.matched
+        self.matched = (
+            bytearray(np.bitwise_or(self.matched, other.matched)) if both else self.matched or other.matched
+        )
         self.labels |= other.labels
         self.counts += other.counts
 

@@ -10,11 +10,11 @@ from threadpoolctl import threadpool_limits
 
 from rvtool.errors import DataError
 from rvtool.scan.checkpoints import Checkpoints
+from rvtool.scan.gene import Outline
 from rvtool.scan.outcome import Outcome
 from rvtool.scan.pool import Pool
 from rvtool.scan.progress import Progress
 from rvtool.scan.shards import work_of
-from rvtool.scan.survey import Gene
 from rvtool.scan.worker import Job
 
 POOL_SECONDS = 5.0  # a scan with less than this left does not repay starting workers
@@ -22,7 +22,7 @@ _loaded = threading.local()  # a Dask worker's threads cannot share one open gen
 
 
 def run_batches(
-    job: Job, batches: list[list[Gene]], saved: Checkpoints, scratch: Path, pool: Pool, quiet: bool
+    job: Job, batches: list[list[Outline]], saved: Checkpoints, scratch: Path, pool: Pool, quiet: bool
 ) -> None:
     """Start in this process, and hand the rest to the pool once it is clear that there is enough left."""
     pending = saved.missing(len(batches))[::-1]
@@ -36,7 +36,7 @@ def run_batches(
         seconds: list[float] = []
         while pending and not pool.client:
             started, index = time.monotonic(), pending.pop()
-            finish(index, job.test_genes(batches[index]))
+            finish(index, job.test_genes([gene.load() for gene in batches[index]]))
             seconds.append(time.monotonic() - started)
             # The first batch also pays for loading the compiled code.
             if pool.jobs > 1 and seconds[1:] and min(seconds[-2:]) * len(pending) > POOL_SECONDS:
@@ -50,7 +50,7 @@ def run_batches(
                 finish(index, outcome)
 
 
-def _test_in_worker(job_path: str, index: int, genes: Sequence[Gene]) -> tuple[int, Outcome]:
+def _test_in_worker(job_path: str, index: int, genes: Sequence[Outline]) -> tuple[int, Outcome]:
     """Each worker reads the null models once, rather than receiving them with every batch."""
     if getattr(_loaded, "path", None) != job_path:
         if not Path(job_path).exists():
@@ -58,4 +58,4 @@ def _test_in_worker(job_path: str, index: int, genes: Sequence[Gene]) -> tuple[i
         with Path(job_path).open("rb") as file:
             _loaded.job, _loaded.path = pickle.load(file), job_path
         threadpool_limits(1)
-    return index, _loaded.job.test_genes(genes)
+    return index, _loaded.job.test_genes([gene.load() for gene in genes])

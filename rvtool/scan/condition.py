@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -15,26 +16,25 @@ from rvtool.genotypes.prepare import MIN_CARRIER_DOSAGE
 from rvtool.genotypes.reader import Store
 from rvtool.grouping.listed import ListedGroups
 from rvtool.grouping.source import Member
+from rvtool.scan.gene import Variant
 from rvtool.scan.settings import Filters
-from rvtool.scan.survey import Variant
 from rvtool.text import bad_line, rows
 
 log = logging.getLogger(__name__)
 
 
-def condition_names(filters: Filters, genome: Genome) -> ListedGroups | None:
+def condition_names(filters: Filters, genome: Genome, work: Path) -> ListedGroups | None:
     """Each listed variant as a group of its own, so that it is matched as those in set files are."""
     names = list(filters.condition)
-    for number, fields in rows(filters.condition_list) if filters.condition_list else ():
-        if len(fields) > 1:
-            raise bad_line(filters.condition_list, number, "one variant", fields)  # type: ignore[arg-type]
-        names += fields
-    if filters.condition_list and not names:
-        raise DataError(f"{filters.condition_list} lists no variant")
-    listed = ListedGroups("--condition", genome)
-    for name in dict.fromkeys(names):
-        listed.add(name, Member(name, 1))
-    return listed if names else None
+    if path := filters.condition_list:
+        for number, fields in rows(path):
+            if len(fields) > 1:
+                raise bad_line(path, number, "one variant", fields)
+            names += fields
+        if not names:
+            raise DataError(f"{path} lists no variant")
+    listed = ((name, Member(name, 1)) for name in dict.fromkeys(names))
+    return ListedGroups("--condition", genome, listed, work / "conditioned") if names else None
 
 
 def conditioned(study: Study, variants: Sequence[Variant], stores: Sequence[Store], analysed: Array) -> Study:

@@ -6,9 +6,9 @@ from itertools import chain
 
 import numpy as np
 
+from rvtool.scan.gene import Gene
 from rvtool.scan.selection import POOLED
 from rvtool.scan.settings import Engine
-from rvtool.scan.survey import Gene
 from rvtool.stats.block import Block
 from rvtool.stats.pvalue import PValue
 from rvtool.stats.resample import LOG_FLOOR, roughly

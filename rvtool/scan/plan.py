@@ -2,15 +2,15 @@
 
 import logging
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from rvtool.arrays import Array
 from rvtool.errors import DataError, examples, suggestion
-from rvtool.genome import DIPLOID, MALE, X_LINKED, Region, copies, genome_order, looks_human
+from rvtool.genome import MALE, X_LINKED, Region, copies, genome_order, looks_human
 from rvtool.genotypes.reader import CallOptions, Request, Store
 from rvtool.grouping.choose import choose_grouping
 from rvtool.grouping.listed import spelled_place
@@ -18,18 +18,20 @@ from rvtool.grouping.masks import Masks
 from rvtool.grouping.set_files import read_gene_sets
 from rvtool.grouping.source import Grouping, Member
 from rvtool.scan.condition import condition_names
+from rvtool.scan.gene import Finding, Gene, Outline, Variant
 from rvtool.scan.inputs import Genotypes
 from rvtool.scan.pool import Pool
 from rvtool.scan.settings import Settings
 from rvtool.scan.shards import shard_of
-from rvtool.scan.survey import Gene, Scope, Survey, Variant, survey
+from rvtool.scan.shelf import open_shelf
+from rvtool.scan.survey import Scope, Survey, survey
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Plan:
-    genes: list[Gene]  # this shard's
+    genes: list[Outline]  # this shard's
     n_planned: int  # the genes with variants, or the single variants, in all shards
     masks: Masks
     empty_masks: set[str]  # those with no label that any variant has
@@ -47,7 +49,7 @@ def make_plan(
     pool: Pool,
     by_variant: bool,
 ) -> Plan:
-    groupings, masks = choose_grouping(settings.grouping, genotypes.files, genotypes.genome, by_variant)
+    groupings, masks = choose_grouping(settings.grouping, genotypes.files, genotypes.genome, by_variant, work)
     grouping, options, genome, shard = groupings[0], settings.genotypes, genotypes.genome, settings.run.shard
     strictness = {"strict": settings.grouping.strict_labels, "asked_for": bool(settings.grouping.mask)}
     if not grouping.needs_info:  # the labels are all known, so a typo need not wait for the genotypes
@@ -62,7 +64,7 @@ def make_plan(
         read_gene_sets(settings.grouping.gene_sets) if settings.grouping.gene_sets else None,
         options.any_filter,
         sexes_known=bool((sex == MALE).any()),
-        condition=condition_names(settings.filters, genome),
+        condition=condition_names(settings.filters, genome, work),
         decode=() if two_passes or settings.run.dry_run else None,
     )
 
@@ -77,7 +79,7 @@ def make_plan(
                 position, sex, calls, genome, hint, grouping.needs_info, work / f"calls{number}"
             )
             for source in file.passes(request, -(-pool.jobs // len(genotypes.files))):
-                tasks.append((source, len(tasks), groupings[number], scope))
+                tasks.append((source, len(tasks), groupings[number], scope, work))
         found = Survey()
         for part in (pool if options.vcf else Pool(1)).map(survey, tasks):
             found.update(part)
@@ -92,7 +94,7 @@ def make_plan(
         empty_masks = masks.check_labels(found.seen.labels.union(grouping.labels), **strictness)
     _report_matches(found, grouping, scope)
     _check_conditioned(found, scope)
-    genes = _genes(found, grouping, scope, by_variant)
+    genes = _genes(found, grouping, scope, not by_variant, masks, work)
     _refuse_split_genes(genes)
     if not by_variant:
         _report_genes(genes, masks)
@@ -102,9 +104,11 @@ def make_plan(
         log.info(f"shard {shard[0]} of {shard[1]}: {sum(gene.size for gene in genes)} variants")
     if two_passes:
         names = frozenset(gene.name for gene in genes)
-        on_xy = any(variant.chrom in ("X", "Y") for gene in genes for variant in gene.variants)
+        on_xy = any(gene.on_y or any(gene.on_x) for gene in genes)
         found = survey_all(replace(scope, decode=names, decode_xy=on_xy))
-        genes = [gene for gene in _genes(found, grouping, scope, by_variant) if gene.name in names]
+        genes = [
+            gene for gene in _genes(found, grouping, scope, not by_variant, masks, work) if gene.name in names
+        ]
     haploid = (
         np.any([part.get(chrom, np.zeros(len(sex), bool)) for part in found.haploid_samples], axis=0)
         for chrom in "XY"
@@ -125,25 +129,25 @@ def _check_conditioned(found: Survey, scope: Scope) -> None:
         log.info(f"conditioning on {len(matches)} variants: {examples(matches, 10)}")
 
 
-def _genes(found: Survey, grouping: Grouping, scope: Scope, by_variant: bool) -> list[Gene]:
-    dropped: dict[str, list[tuple[str, str]]] = {}
-    for variant, gene, reason in found.dropped:
-        dropped.setdefault(gene, []).append((variant, reason))
+def _genes(
+    found: Survey, grouping: Grouping, scope: Scope, are_sets: bool, masks: Masks, work: Path
+) -> list[Outline]:
+    found.shelve(_unmatched(found, grouping, scope), work / "unmatched")
+    conditioned = {variant.identity for _, variant in found.conditioned}
+    genes = (Gene.of(name, found.findings(name), conditioned) for name in _requested(found, grouping, scope))
+    with open_shelf(work / "genes") as shelf:
+        return sorted(
+            (Outline.of(gene, are_sets, len(masks.names), shelf) for gene in genes), key=_gene_order
+        )
+
+
+def _unmatched(found: Survey, grouping: Grouping, scope: Scope) -> Iterator[tuple[str, Finding]]:
     for variant, gene in grouping.unmatched(found.seen):
         if not scope.regions or (
             (place := spelled_place(variant)) and scope.covers(scope.genome.chrom(place[0]), place[1])
         ):
             for member in scope.narrow([Member(gene, 0)]):
-                found.genes.setdefault(member.gene, [])
-                dropped.setdefault(member.gene, []).append((variant, "not in the genotypes"))
-    conditioned = {variant.identity for _, variant in found.conditioned}
-    genes = (
-        _gene(name, found.genes.pop(name, []), dropped.get(name, []), conditioned)._replace(
-            is_set=not by_variant
-        )
-        for name in _requested(found, grouping, scope)
-    )
-    return sorted(genes, key=_gene_order)
+                yield member.gene, (variant, "not in the genotypes")
 
 
 def _report_matches(found: Survey, grouping: Grouping, scope: Scope) -> None:
@@ -184,62 +188,37 @@ def _requested(found: Survey, grouping: Grouping, scope: Scope) -> list[str]:
     return list(dict.fromkeys([*found.genes, *([] if scope.regions else known)]))
 
 
-def _gene(
-    name: str, pairs: list[tuple[Variant, Member]], dropped: list[tuple[str, str]], conditioned: set[Any]
-) -> Gene:
-    """A gene's variants in genome order, each once."""
-    merged: dict[tuple[object, ...], tuple[Variant, Member]] = {}
-    for variant, member in pairs:
-        if (key := variant.identity) in conditioned:
-            dropped.append((variant.name, "conditioned on"))
-            continue
-        first, earlier = merged.setdefault(key, (variant, member))
-        if first is not variant:
-            dropped.append((variant.name, "duplicate record"))
-        elif earlier is not member:
-            if earlier.weight != member.weight:
-                raise DataError(f"variant {variant.name} is listed in {name} twice, with different weights")
-            merged[key] = (variant, earlier._replace(masks=earlier.masks | member.masks))
-    ordered = sorted(merged.values(), key=lambda pair: pair[0][:5])
-    if ordered and ordered[0][0].chrom != ordered[-1][0].chrom:
-        ordered.sort(key=lambda pair: genome_order(pair[0].chrom))
-    return Gene(name, [variant for variant, _ in ordered], [member for _, member in ordered], dropped)
-
-
-def _refuse_split_genes(genes: list[Gene]) -> None:
+def _refuse_split_genes(genes: list[Outline]) -> None:
     """Letter case tells some species' genes apart, but two such names side by side are one gene mistyped."""
-    latest: dict[str, Gene] = {}
-    for gene in filter(lambda gene: gene.variants, genes):
+    latest: dict[str, Outline] = {}
+    for gene in filter(lambda gene: gene.size, genes):
         other, latest[gene.name.lower()] = latest.get(gene.name.lower()), gene
-        first = gene.variants[0]
-        if other and other.variants[-1].chrom == first.chrom and first.pos - other.variants[-1].pos < 100_000:
+        chrom, start = gene.ends[0]
+        if other and other.ends[1][0] == chrom and start - other.ends[1][1] < 100_000:
             raise DataError(
                 f"neighbouring genes {other.name!r} and {gene.name!r} differ only in letter case; rename one"
             )
 
 
-def _gene_order(gene: Gene) -> tuple[object, ...]:
-    if not gene.variants:
-        return (2,), 0, gene.name
-    return genome_order(gene.variants[0].chrom), gene.variants[0].pos, gene.name
+def _gene_order(gene: Outline) -> tuple[object, ...]:
+    chrom, start = gene.ends[0] if gene.size else ("", 0)
+    return not gene.size, genome_order(chrom), start, gene.name
 
 
-def _report_genes(genes: list[Gene], masks: Masks) -> None:
-    tallies = [Counter(member.masks for member in gene.members) for gene in genes]
-    log.info(f"{len(genes)} genes, {sum(map(bool, tallies))} of them with variants to test")
-    for bit, name in enumerate(masks.names):
-        sizes = [sum(count for bits, count in tally.items() if bits >> bit & 1) for tally in tallies]
+def _report_genes(genes: list[Outline], masks: Masks) -> None:
+    log.info(f"{len(genes)} genes, {sum(gene.size > 0 for gene in genes)} of them with variants to test")
+    for name, sizes in zip(masks.names, zip(*(gene.mask_sizes for gene in genes))):
         log.info(f"  mask {name}: {sum(sizes)} variants in {sum(map(bool, sizes))} genes, before the filters")
 
 
-def _report_x(genes: list[Gene], n_males: int, build: str | None) -> None:
-    on_x = Counter(v.ploidy_kind for gene in genes for v in gene.variants if v.chrom == "X")
-    if on_x[X_LINKED]:
+def _report_x(genes: list[Outline], n_males: int, build: str | None) -> None:
+    haploid, diploid = (sum(gene.on_x[kind] for gene in genes) for kind in (0, 1))
+    if haploid:
         log.info(
             f"chrX ({build or 'build not needed'}): {n_males} males are coded 0/2 and counted once "
-            f"at {on_x[X_LINKED]} variants; {on_x[DIPLOID]} variants are diploid in everyone"
+            f"at {haploid} variants; {diploid} variants are diploid in everyone"
         )
-    elif on_x and not n_males:
+    elif diploid and not n_males:
         log.warning(
             "no sample is known to be male, so chrX is counted as diploid; --sex-name gives the sexes"
         )

@@ -11,9 +11,9 @@ from rvtool.genotypes.calls import Calls
 from rvtool.genotypes.pooling import pool_numbers, pooled
 from rvtool.genotypes.prepare import SLACK, Ploidy, beta_weights, prepare_calls
 from rvtool.grouping.masks import Masks
+from rvtool.scan.gene import Gene
 from rvtool.scan.outcome import Outcome
 from rvtool.scan.settings import NO_VARIANT, Engine, Filters
-from rvtool.scan.survey import Gene
 from rvtool.stats.block import MAX_VARIANTS, Block
 
 POOLED = "pooled:"

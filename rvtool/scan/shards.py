@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import accumulate
 
-from rvtool.scan.survey import Gene
+from rvtool.scan.gene import Outline
 from rvtool.stats.block import MAX_COLUMNS
 
 BATCH_WORK = 4000
@@ -11,15 +11,15 @@ GENE_WORK = 30  # a gene's fixed cost, in variants
 CROWDING = 200  # at this many variants, a gene's matrices cost as much as reading it
 
 
-def work_of(genes: Sequence[Gene]) -> int:
+def work_of(genes: Sequence[Outline]) -> int:
     return sum(
         gene.size + GENE_WORK + min(gene.size, MAX_COLUMNS) ** 2 // CROWDING * gene.is_set if gene.size else 1
         for gene in genes
     )
 
 
-def make_batches(genes: Sequence[Gene]) -> list[list[Gene]]:
-    batches: list[list[Gene]] = []
+def make_batches(genes: Sequence[Outline]) -> list[list[Outline]]:
+    batches: list[list[Outline]] = []
     work = BATCH_WORK
     for gene in genes:
         if work >= BATCH_WORK:
@@ -30,7 +30,7 @@ def make_batches(genes: Sequence[Gene]) -> list[list[Gene]]:
     return batches
 
 
-def shard_of(genes: Sequence[Gene], shard: tuple[int, int]) -> list[Gene]:
+def shard_of(genes: Sequence[Outline], shard: tuple[int, int]) -> list[Outline]:
     """A run of neighbours with its share of the work, so that the shards' tables only need joining."""
     # Single variants are tested a batch at a time, so their batches must be the same in every shard.
     units = [[gene] for gene in genes] if genes[0].is_set else make_batches(genes)

@@ -1,46 +1,19 @@
 """One pass over a genotype file's records, keeping the alleles that some mask wants."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from itertools import chain
+from pathlib import Path
 
 from rvtool.arrays import Array
 from rvtool.genome import Genome, Region
-from rvtool.genotypes.reader import NO_VARIANT, Address, Pass, Record, Store
-from rvtool.grouping.listed import variant_key
+from rvtool.genotypes.reader import NO_VARIANT, Pass, Record, Store
 from rvtool.grouping.source import Grouping, Member, Seen
+from rvtool.scan.gene import Finding, Variant
+from rvtool.scan.shelf import Shelved, open_shelf
 
-
-class Variant(NamedTuple):
-    chrom: str
-    pos: int
-    ref: str
-    alt: str
-    id: str
-    store: int
-    address: Address
-    ploidy_kind: int
-
-    @property
-    def name(self) -> str:
-        return self.id if self.id != "." else f"{self.chrom}:{self.pos}:{self.ref}:{self.alt}"
-
-    @property
-    def identity(self) -> tuple[str, str]:
-        """Without a position, or with a symbolic allele, only the ID tells two variants apart."""
-        return variant_key(*self[:4]), "" if self.pos and self.alt[:1] != "<" else self.id
-
-
-class Gene(NamedTuple):
-    name: str
-    variants: Sequence[Variant]
-    members: Sequence[Member]
-    dropped: Sequence[tuple[str, str]] = ()  # variants, with the reason
-    is_set: bool = True  # or else only a window of variants that are tested one by one
-
-    @property
-    def size(self) -> int:
-        return len(self.variants)
+HELD = 20_000  # variants in memory before they are shelved
 
 
 @dataclass(frozen=True)
@@ -73,8 +46,7 @@ class Scope:
 
 @dataclass
 class Survey:
-    genes: dict[str, list[tuple[Variant, Member]]] = field(default_factory=dict)
-    dropped: list[tuple[str, str, str]] = field(default_factory=list)  # variant, gene, reason
+    genes: dict[str, list[Shelved]] = field(default_factory=dict)  # each one's lists of findings
     conditioned: list[tuple[str, Variant]] = field(default_factory=list)  # with its name as listed
     seen: Seen = field(default_factory=Seen)
     first_records: list[Record] = field(default_factory=list)
@@ -82,12 +54,32 @@ class Survey:
     stores: list[Store] = field(default_factory=list)
     haploid_samples: list[dict[str, Array]] = field(default_factory=list)
 
+    def shelve(self, findings: Iterable[tuple[str, Finding]], path: Path) -> None:
+        """Put each gene's findings aside, HELD at a time."""
+        held, count, latest = defaultdict[str, list[Finding]](list), 0, None
+        with open_shelf(path) as shelf:
+
+            def put() -> None:
+                for gene in list(held):
+                    self.genes.setdefault(gene, []).append(shelf.put(held.pop(gene)))
+
+            for gene, finding in findings:
+                if count >= HELD and finding[0] is not latest:  # an allele's findings stay together
+                    put()
+                    count = 0
+                held[gene].append(finding)
+                count, latest = count + 1, finding[0]
+            put()
+
+    def findings(self, gene: str) -> Iterator[Finding]:
+        return chain.from_iterable(part.load() for part in self.genes.get(gene, ()))
+
     def update(self, other: "Survey") -> None:
         for gene, variants in other.genes.items():
             self.genes.setdefault(gene, []).extend(variants)
         self.seen.update(other.seen)
         self.contigs |= other.contigs
-        for name in ("dropped", "conditioned", "first_records", "stores", "haploid_samples"):
+        for name in ("conditioned", "first_records", "stores", "haploid_samples"):
             getattr(self, name).extend(getattr(other, name))
 
 
@@ -100,8 +92,17 @@ def _conditioned(source: Pass, store: int, record: Record, scope: Scope) -> Iter
             yield member.gene, Variant(chrom, record.pos, record.ref, alt, record.id, store, address, 0)
 
 
-def survey(source: Pass, store: int, grouping: Grouping, scope: Scope) -> Survey:
+def survey(source: Pass, store: int, grouping: Grouping, scope: Scope, work: Path) -> Survey:
     found = Survey()
+    found.shelve(_findings(source, store, grouping, scope, found), work / f"variants{store}")
+    found.stores.append(source.store())
+    found.haploid_samples.append(source.haploid_samples)
+    return found
+
+
+def _findings(
+    source: Pass, store: int, grouping: Grouping, scope: Scope, found: Survey
+) -> Iterator[tuple[str, Finding]]:
     seen, genes, narrows = found.seen, found.genes, bool(scope.genes) or scope.gene_sets is not None
     contig, chrom, n_alleles = None, "", 0
     for record in source.records():
@@ -133,15 +134,10 @@ def survey(source: Pass, store: int, grouping: Grouping, scope: Scope) -> Survey
             addresses, haploid = source.keep(record, list(wanted))
         kind = scope.genome.ploidy_kind(record.chrom, record.pos, haploid, scope.sexes_known and passes)
         for (allele, members), address in zip(wanted.items(), addresses):
-            variant = Variant(
-                chrom, record.pos, record.ref, record.alts[allele], record.id, store, address, kind
-            )
+            fields = (chrom, record.pos, record.ref, record.alts[allele], record.id, store, address, kind)
             for member in members:
-                if passes:
-                    genes[member.gene].append((variant, member))
-                else:
-                    found.dropped.append((variant.name, member.gene, "FILTER is not PASS"))
+                yield (
+                    member.gene,
+                    (fields, member) if passes else (Variant(*fields).name, "FILTER is not PASS"),
+                )
     seen.counts["alleles"] = n_alleles
-    found.stores.append(source.store())
-    found.haploid_samples.append(source.haploid_samples)
-    return found

@@ -8,8 +8,8 @@ import numpy as np
 
 from rvtool.genotypes.prepare import SLACK
 from rvtool.scan.follow_up import variant_cells
+from rvtool.scan.gene import Gene
 from rvtool.scan.outcome import Outcome
-from rvtool.scan.survey import Gene
 from rvtool.scan.worker import Job, failure
 from rvtool.stats.block import Block
 

@@ -12,10 +12,10 @@ from rvtool.errors import Untestable
 from rvtool.genotypes.calls import Calls
 from rvtool.genotypes.reader import Store
 from rvtool.scan.follow_up import variant_cells, without_each
+from rvtool.scan.gene import Gene
 from rvtool.scan.outcome import FAILED, Outcome
 from rvtool.scan.selection import Analysis, Selector
 from rvtool.scan.settings import Result
-from rvtool.scan.survey import Gene
 from rvtool.stats.block import Block
 from rvtool.stats.combine import combined_log_p
 from rvtool.stats.pvalue import PValue

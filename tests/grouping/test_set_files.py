@@ -103,7 +103,7 @@ def test_ids_are_opaque_first_and_match_rates_are_given_by_kind(project):
     )
     assert run.row["mac"] == "3"
     assert "3 of 4 listed variants matched (75.0%)" in run.log
-    assert "indels: 1 of 2; SNVs: 2 of 2" in run.log
+    assert "SNVs: 2 of 2; indels: 1 of 2" in run.log
 
 
 def test_an_id_that_spells_its_allele_picks_it_from_a_multi_allelic_record(project):
@@ -208,3 +208,9 @@ def test_different_intervals_do_not_merge_by_a_shared_part_of_their_name(project
         "a.gtf", *(GFF(chrom, "gene", 1, 999, f'gene_id "E{chrom}"; gene_name "Y_RNA";') for chrom in (1, 2))
     )
     assert list(project.run("--genes a.gtf").column("mac")) == ["Y_RNA_E1", "Y_RNA_E2"]
+
+
+@pytest.mark.parametrize("name", [".", "1:100:I:D"])
+def test_alleles_that_are_not_bases_still_match(project, name):
+    project.vcf(record(100, [0, 1], name=name, ref="I", alt="D"))
+    assert project.run(f"--set-id {write('sets', 'G 1:100:I:D')}").row["mac"] == "2"

@@ -1,0 +1,58 @@
+"""Listed variants in a scratch SQLite file, so that memory does not grow with the list."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from rvtool.errors import DataError
+
+Row = tuple[int, str, int, float | None]  # its number from 1, the variant's name, a member's number, a weight
+_ROWS = "SELECT rowid, coalesce(name, key), member, weight FROM listed"
+
+
+@contextmanager
+def scratch_database(path: Path) -> Iterator[sqlite3.Connection]:
+    """A new database with no journal and no locks, which some cluster file systems lack."""
+    try:
+        with closing(sqlite3.connect(f"{path.as_uri()}?nolock=1", uri=True)) as database:
+            database.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
+            yield database
+            database.commit()
+    except sqlite3.OperationalError as error:
+        raise DataError(f"{path}: {error}. Check the free space there and in TMPDIR") from None
+
+
+class VariantIndex:
+    """From (key, name, member, weight) rows, where the name is None if it is the key."""
+
+    def __init__(self, path: Path, rows: Iterable[tuple[str, str | None, int, float | None]]) -> None:
+        self.path = path
+        with scratch_database(path) as database:
+            database.execute("CREATE TABLE listed (key, name, member, weight)")
+            self.n_rows = database.executemany("INSERT INTO listed VALUES (?, ?, ?, ?)", rows).rowcount
+            database.execute("CREATE INDEX by_key ON listed (key, name, member, weight)")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"path": self.path, "n_rows": self.n_rows}
+
+    @cached_property
+    def _database(self) -> sqlite3.Connection:
+        return sqlite3.connect(f"{self.path.as_uri()}?immutable=1", uri=True)
+
+    def find(self, key: str) -> list[Row]:
+        return self._database.execute(f"{_ROWS} WHERE key = ?", (key,)).fetchall()
+
+    def rows(self) -> Iterator[Row]:
+        """In the order listed."""
+        return self._database.execute(f"{_ROWS} ORDER BY rowid")
+
+    def names(self) -> Iterator[tuple[int, str]]:
+        """Each name once, with one of its rows' numbers."""
+        return self._database.execute("SELECT rowid, coalesce(name, key) FROM listed GROUP BY key, name")
+
+    def n_names(self) -> int:
+        (count,) = self._database.execute("SELECT count(*) FROM (SELECT 1 FROM listed GROUP BY key, name)")
+        return int(count[0])
