@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import ir
-from numba.core import event
+from numba.core import cgutils, event
 from numba.cpython.unsafe import numbers
 from numba.extending import intrinsic
 
@@ -62,29 +62,34 @@ def _prefetch(_: Any, address: Any) -> Any:
     return numba.void(numba.intp), generate
 
 
-def _scaled_adder(n_bytes: int) -> Callable[[Any, Any, Any], None]:
-    """In compiled code: into += scale * source, for `n_bytes` of `scale`'s type at two addresses.
+def _add_scaled(_: Any, into: Any, source: Any, width: Any, scale: Any) -> Any:
+    """In compiled code: into += scale * source, for `width` numbers of `scale`'s type at two addresses.
 
     LLVM vectorises only long loops, and a row of traits is short.
     """
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        kind = ir.VectorType(arguments[2].type, 8 * n_bytes // signature.args[2].bitwidth)
-        target, row = (builder.inttoptr(address, kind.as_pointer()) for address in arguments[:2])
-        scales = ir.Constant(kind, None)
-        for lane in range(kind.count):
-            scales = builder.insert_element(scales, arguments[2], ir.IntType(32)(lane))
-        product = builder.fmul(scales, builder.load(row, align=1), flags=["contract"])
-        builder.store(
-            builder.fadd(builder.load(target, align=1), product, flags=["contract"]), target, align=1
-        )
+    def generate(_: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        *addresses, count, factor = arguments
+        done = count.type(0)
+        for lanes in (256 // scale.bitwidth, 1):
+            kind, step = ir.VectorType(factor.type, lanes), count.type(lanes)
+            factors = ir.Constant(kind, None)
+            for lane in range(lanes):
+                factors = builder.insert_element(factors, factor, ir.IntType(32)(lane))
+            stop = builder.and_(count, count.type(-lanes))
+            with cgutils.for_range_slice(builder, done, stop, step) as (first, _):
+                offset = builder.mul(first, count.type(scale.bitwidth // 8))
+                target, row = (
+                    builder.inttoptr(builder.add(at, offset), kind.as_pointer()) for at in addresses
+                )
+                product = builder.fmul(factors, builder.load(row, align=1), flags=["contract"])
+                total = builder.fadd(builder.load(target, align=1), product, flags=["contract"])
+                builder.store(total, target, align=1)
+            done = stop
 
-    def add(_: Any, into: Any, source: Any, scale: Any) -> Any:
-        return numba.void(numba.intp, numba.intp, scale), generate
-
-    return cast(Callable[[Any, Any, Any], None], intrinsic(add))
+    return numba.void(numba.intp, numba.intp, numba.intp, scale), generate
 
 
-add_scaled, add_one_scaled = _scaled_adder(32), _scaled_adder(8)
+add_scaled = cast(Callable[[Any, Any, Any, Any], None], intrinsic(_add_scaled))
 prefetch = cast(Callable[[Any], None], intrinsic(_prefetch))
 trailing_zeros = cast(Callable[[Any], Any], numbers.trailing_zeros)

@@ -8,7 +8,7 @@ import numpy as np
 
 from rvtool.arrays import Array
 from rvtool.errors import DataError, Untestable
-from rvtool.jit import add_one_scaled, add_scaled, inlined, jit, prefetch
+from rvtool.jit import add_scaled, jit, prefetch
 
 DENSE_SHARE = 1 / 12  # a variant with entries for more of the samples than this goes through BLAS
 DENSE_CELLS = 1 << 24  # the most dense genotypes held at once
@@ -140,7 +140,7 @@ class Block:
         )
 
     def _dense_variants(self) -> Array:
-        """None, if they are too few to repay BLAS."""
+        """Whether each goes through BLAS, which fewer than four would not repay."""
         is_dense = self.end - self.start > DENSE_SHARE * self.n_samples
         return is_dense & (is_dense.sum() >= 4)
 
@@ -187,15 +187,6 @@ def _peaks(dosage: Array, start: Array, end: Array) -> Array:
     return peak
 
 
-@inlined
-def _add_row(into: int, source: int, width: int, scale: float) -> None:
-    """into += scale * source, for `width` numbers at two addresses."""
-    for offset in range(0, 8 * width - 31, 32):
-        add_scaled(into + offset, source + offset, scale)
-    for offset in range(8 * (width & ~3), 8 * width, 8):
-        add_one_scaled(into + offset, source + offset, scale)
-
-
 @jit
 def _project(
     sample: Array, dosage: Array, start: Array, end: Array, weight: Array, diagonals: Array, table: Array
@@ -220,12 +211,12 @@ def _project(
         i = row[entry]
         into, source = np.intp(out.ctypes.data) + variant[entry] * depth * stride, address + i * stride
         if not len(diagonals):
-            _add_row(into, source, width, value[entry])
+            add_scaled(into, source, width, value[entry])
             continue
         prefetch(np.intp(diagonals.ctypes.data) + early * 8 * depth)
         prefetch(np.intp(diagonals.ctypes.data) + (early + 1) * 8 * depth - 8)
         for k in range(depth):
-            _add_row(into + k * stride, source, width, value[entry] * diagonals[np.uintp(i), np.uintp(k)])
+            add_scaled(into + k * stride, source, width, value[entry] * diagonals[np.uintp(i), np.uintp(k)])
     return out
 
 
@@ -253,7 +244,7 @@ def _sparse_gram(
             source = np.intp(diagonals.ctypes.data) + i * 8 * depth
             while other >= 0:
                 if len(diagonals):
-                    _add_row(own + variant[other] * 8 * depth, source, depth, weighted * value[other])
+                    add_scaled(own + variant[other] * 8 * depth, source, depth, weighted * value[other])
                 else:
                     gram[j, variant[other]] += weighted * value[other]
                 other = previous[other]

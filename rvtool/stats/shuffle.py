@@ -69,10 +69,7 @@ def _add_row(sums: Array, state: int, j: np.uintp, pool: Array, row: np.uintp, v
     width = pool.shape[1]
     into = np.intp(sums.ctypes.data) + 4 * width * (state * sums.shape[1] + np.intp(j))
     source = np.intp(pool.ctypes.data) + 4 * width * np.intp(row)
-    for offset in range(0, 4 * width - 31, 32):
-        add_scaled(into + offset, source + offset, value)
-    for k in range(width & ~7, width):
-        sums[state, j, np.uintp(k)] += value * pool[row, np.uintp(k)]
+    add_scaled(into, source, width, value)
 
 
 @jit
