@@ -65,7 +65,9 @@ def choose_grouping(
         elif options.group_file:
             entries = set_files.read_group_file(options.group_file)
         else:
-            entries = set_files.read_regenie(options.anno_file, options.set_list, options.weights_col, work)
+            entries = set_files.read_regenie(
+                options.anno_file, options.set_list, options.weights_col, genome, work
+            )
         grouping = set_files.listed_groups(entries, options.list_file, masks, genome, work)
     elif options.genes:
         grouping = IntervalGroups(options.genes, masks, genome)

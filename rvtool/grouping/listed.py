@@ -29,9 +29,21 @@ def variant_key(chrom: str, pos: int, ref: str, alt: str) -> str:
     return f"{chrom}:{pos}:{ref.upper()}:{alt.upper()}"
 
 
+def _spelled(name: str) -> re.Match[str] | None:
+    return _SPELLED.fullmatch(name) if len(name) < 5000 else None  # the pattern is slow on longer text
+
+
+def name_key(name: str, genome: Genome) -> str:
+    """One spelling for all of a variant's names by position, and lower case for other IDs."""
+    if _PLAIN_SNV.fullmatch(name):
+        return name
+    match = _spelled(name)
+    return variant_key(genome.chrom(match[1]), int(match[2]), match[3], match[4]) if match else name.lower()
+
+
 def spelled_place(name: str) -> tuple[str, int] | None:
     """The chromosome and position in a variant's name, if it has them."""
-    match = _SPELLED.fullmatch(name) if len(name) < 5000 else None
+    match = _spelled(name)
     return (match[1], int(match[2])) if match else None
 
 
@@ -56,7 +68,7 @@ class ListedGroups:
 
         def rows() -> Iterator[tuple[str, str | None, int, float | None]]:
             for name, member in listed:
-                key, number = self._key(name), numbers.setdefault(member[:3], len(numbers))
+                key, number = name_key(name, genome), numbers.setdefault(member[:3], len(numbers))
                 yield key, None if name == key else name, number, member.weight
 
         self.index = VariantIndex(scratch, rows())
@@ -64,32 +76,27 @@ class ListedGroups:
         self.genes = dict.fromkeys(member.gene for member in self.members)
         self.labels = {member.label.lower() for member in self.members if member.label}
 
-    def _key(self, name: str) -> str:
-        """One spelling for all of a variant's names by position, and lower case for other IDs."""
-        if _PLAIN_SNV.fullmatch(name):
-            return name
-        match = _SPELLED.fullmatch(name) if len(name) < 5000 else None
-        if match:
-            return variant_key(self.genome.chrom(match[1]), int(match[2]), match[3], match[4])
-        return name.lower()
-
     def assign(self, record: Record, allele: int, seen: Seen) -> Sequence[Member]:
         chrom, ref, alt = self.genome.chrom(record.chrom), record.ref, record.alts[allele]
-        key = self._key(variant_key(chrom, record.pos, ref, alt))
+        key = name_key(variant_key(chrom, record.pos, ref, alt), self.genome)
         rows, swapped = self.index.find(key), list[Row]()
         for name in () if record.id in (key, ".") else dict.fromkeys([record.id, *record.id.split(";")]):
-            if (own_key := self._key(name)) == key or not (by_id := self.index.find(own_key)):
+            if (own_key := name_key(name, self.genome)) == key or not (by_id := self.index.find(own_key)):
                 continue
-            spelled = _SPELLED.fullmatch(name)
+            spelled = _spelled(name)
             by_id = [row for row in by_id if row[1] == name] or ([] if spelled else by_id)
             if spelled and (spelled[3].upper(), spelled[4].upper()) == (alt.upper(), ref.upper()):
                 swapped += by_id
             elif not spelled or _names_allele(spelled, record, alt):
                 rows += by_id
-        # Exchanging an indel's alleles names another variant, so only SNVs match that way round.
-        if not rows and not swapped and len(ref) == len(alt) == 1:
-            swapped = self.index.find(variant_key(chrom, record.pos, alt, ref))
+                seen.counts["shared IDs"] += seen.has_matched(by_id[0][0]) if by_id else 0
         members = self._matched(rows, seen)
+        # Exchanging an indel's alleles names another variant, so only SNVs match that way round.
+        if len(ref) == len(alt) == 1 and (
+            exchanged := self.index.find(variant_key(chrom, record.pos, alt, ref))
+        ):
+            taken = {member.gene for member in members}
+            swapped += [row for row in exchanged if self.members[row[2]].gene not in taken]
         if swapped:
             seen.counts["swapped"] += 1
             members += [member._replace(swapped=True) for member in self._matched(swapped, seen)]
@@ -107,7 +114,7 @@ class ListedGroups:
     def _kind(self, name: str) -> str:
         if _PLAIN_SNV.fullmatch(name):
             return "SNVs"
-        match = _SPELLED.fullmatch(name) if len(name) < 5000 else None
+        match = _spelled(name)
         if match:
             return "SNVs" if len(match[3]) == len(match[4]) else "indels"
         return "indels" if _UKB_INDEL.fullmatch(name) else "other IDs"
@@ -125,6 +132,8 @@ class ListedGroups:
                 "  " + "; ".join(f"{kind}: {yes} of {yes + no}" for kind, (no, yes) in sorted(tally.items())),
                 f"  not matched: {examples(first)}",
             ]
+        if count := seen.counts["shared IDs"]:
+            details.append(f"  {count} more ALT alleles share a listed ID, and are taken with it")
         if seen.counts["swapped"]:
             details.append(f"  {seen.counts['swapped']} matched with REF and ALT the other way round")
         return [

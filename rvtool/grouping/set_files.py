@@ -1,5 +1,6 @@
 """The set files of SKAT, regenie, SAIGE and EPACTS."""
 
+import logging
 import math
 import re
 from collections.abc import Iterator
@@ -11,10 +12,12 @@ from typing import NamedTuple
 from rvtool.errors import DataError
 from rvtool.genome import Genome
 from rvtool.grouping.index import scratch_database
-from rvtool.grouping.listed import ListedGroups
+from rvtool.grouping.listed import ListedGroups, name_key
 from rvtool.grouping.masks import Masks
 from rvtool.grouping.source import Member
 from rvtool.text import bad_line, rows
+
+log = logging.getLogger(__name__)
 
 _ALLELE = re.compile("[ACGTN]+(;.*)?", re.IGNORECASE)
 
@@ -51,23 +54,29 @@ def read_set_id(path: Path) -> Iterator[Entry]:
 
 
 def read_regenie(
-    annotations: Path | None, set_list: Path | None, weights_column: int | None, work: Path
+    annotations: Path | None, set_list: Path | None, weights_column: int | None, genome: Genome, work: Path
 ) -> Iterator[Entry]:
     """The set list, if given, says which variants a set holds; those with no annotation are labelled NULL."""
     with scratch_database(work / "sets") as sets:
-        sets.execute("CREATE TABLE sets (gene, variant, labelled, UNIQUE (gene, variant))")
+        sets.execute("CREATE TABLE sets (gene, key, variant, labelled, UNIQUE (gene, key))")
         if set_list:
-            sets.executemany("INSERT OR IGNORE INTO sets VALUES (?, ?, 0)", _set_list(set_list))
-        shared, label = False, "UPDATE sets SET labelled = 1 WHERE gene = ? AND variant = ?"
+            listed = ((gene, name_key(variant, genome), variant) for gene, variant in _set_list(set_list))
+            sets.executemany("INSERT OR IGNORE INTO sets VALUES (?, ?, ?, 0)", listed)
+        used, unused, label = 0, 0, "UPDATE sets SET labelled = 1 WHERE gene = ? AND key = ?"
         for entry, domain in _regenie_annotations(annotations, weights_column) if annotations else ():
-            if set_list and not sets.execute(label, entry[:2]).rowcount:
+            if set_list and not sets.execute(label, (entry.gene, name_key(entry.variant, genome))).rowcount:
+                unused += 1
                 continue
-            shared = True
+            used += 1
             yield entry
             if domain:
                 yield entry._replace(gene=f"{entry.gene}.{domain}")
-        if annotations and set_list and not shared:
+        if annotations and set_list and not used:
             raise DataError(f"{annotations} and {set_list} share no pair of set name and variant ID")
+        if unused:
+            log.warning(
+                f"{unused} of {used + unused} rows of {annotations} are not in {set_list}, and are unused"
+            )
         for gene, variant in sets.execute("SELECT gene, variant FROM sets WHERE NOT labelled ORDER BY rowid"):
             yield Entry(gene, variant, "NULL", 0.0 if weights_column else None)
 

@@ -19,6 +19,8 @@ from rvtool.stats.combine import q_values
 log = logging.getLogger(__name__)
 
 MAC_EDGES = (10, 30, 100, 1000)
+FEWEST_FOR_LAMBDA = 20
+LAMBDA_ERROR = 2.33  # its standard error under the null, times the root of the number of tests
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,9 @@ class Results:
         """Logged, and returned for the record."""
         series = self.tests.by_series()
         lambdas = {label: round(genomic_lambda(self.tests.mid_p[rows]), 3) for label, rows in series.items()}
-        log.info("lambda: " + "; ".join(f"{value} ({label})" for label, value in lambdas.items()))
+        for label, rows in series.items():
+            if rows.sum() >= FEWEST_FOR_LAMBDA:
+                log.info(f"lambda: {lambdas[label]} ± {LAMBDA_ERROR / math.sqrt(rows.sum()):.3f} ({label})")
         hits = self.units.hits(self.threshold)
         names = list(dict.fromkeys(self.units.name[hits]))
         named = f": {', '.join(names[:10])}{', ...' * (len(names) > 10)}" if names else ""

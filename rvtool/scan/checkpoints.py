@@ -27,7 +27,8 @@ class Checkpoints:
         """Refuse to resume a different run."""
         if self.manifest.exists() and (changed := changes(read_record(self.manifest), record)):
             raise DataError(
-                f"cannot resume: {'; '.join(changed)}. Restore that, or leave out --resume to start afresh"
+                f"the unfinished run and this one differ: {'; '.join(changed)}. "
+                "Restore that, or leave out --resume to start afresh"
             )
 
     def begin(self, record: Record, resume: bool) -> None:

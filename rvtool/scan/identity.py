@@ -46,7 +46,7 @@ def differences(one: Record, other: Record, ignoring: Collection[str] = ()) -> l
         elif (values := (one["options"][name], other["options"].get(name)))[0] != values[1] and (
             not any(files) or name == "kernel"  # which mixes files with names
         ):
-            found.append(f"{flag} is {values[0]} and {values[1]}")
+            found.append(f"{flag} is {values[0]} in the first and {values[1]} in the second")
     return found
 
 

@@ -153,6 +153,8 @@ def _unmatched(found: Survey, grouping: Grouping, scope: Scope) -> Iterator[tupl
 def _report_matches(found: Survey, grouping: Grouping, scope: Scope) -> None:
     report = grouping.describe(found.seen)
     if found.genes:
+        if scope.regions and any(grouping.unmatched(found.seen)):
+            report.append("  those outside --region count as not matched")
         for line in report:
             log.info(line)
         return

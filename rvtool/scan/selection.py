@@ -82,14 +82,17 @@ class Selector:
             labels_major & (bits & ~self.masks.unlabelled > 0)
         ]
         bits[labels_major] &= self.masks.unlabelled
+        given = np.ones(len(members))
+        if self.default_weights and gene.members[0].weight is not None:
+            given = np.array([member.weight for member in members])
+        dropped["its weight is 0"] = block.source[(given == 0) & (bits > 0)]
+        bits[given == 0] = 0
         for reason, indices in dropped.items():
             for index in indices.tolist():
                 outcome.drop(gene.variants[index].name, gene.name, analysis.trait, reason)
         outcome.counts["variants counted by their REF allele, which is the minor one"] += int(
             block.flipped[bits > 0].sum()
         )
-        is_given = self.default_weights and gene.members[0].weight is not None
-        given = np.array([member.weight for member in members]) if is_given else 1.0
         return replace(block, weight=given * self._beta_weights(gene, block.maf)), bits
 
     def _beta_weights(self, gene: Gene, maf: Array) -> Array:

@@ -214,3 +214,30 @@ def test_different_intervals_do_not_merge_by_a_shared_part_of_their_name(project
 def test_alleles_that_are_not_bases_still_match(project, name):
     project.vcf(record(100, [0, 1], name=name, ref="I", alt="D"))
     assert project.run(f"--set-id {write('sets', 'G 1:100:I:D')}").row["mac"] == "2"
+
+
+def test_exchanged_alleles_match_whatever_other_genes_list(project):
+    run = project.run(f"--set-id {write('sets', 'A rs1', 'B 1:100:G:A', 'B rs2')}")
+    assert run.column("mac") == {"A": "3", "B": "5"}
+
+
+def test_the_set_list_may_spell_a_variant_another_way(project):
+    write("anno", "1:100:A:G G LoF", "RS2 G LoF", "rs3 G LoF")
+    run = project.run(f"--anno-file anno --set-list {write('sets', 'G 1 1 chr1_100_A_G,rs2')} --mask LoF")
+    assert run.row["mac"] == "5"
+    assert "1 of 3 rows of anno are not in sets" in run.log
+
+
+def test_a_variant_of_weight_zero_is_dropped(project):
+    run = project.run(f"--group-file {write('sets', 'G var rs1 rs2 rs3', 'G weight 1 0 2')}")
+    assert (run.row["n_variants"], run.row["mac"]) == ("2", "7")
+    assert [(row["variant"], row["reason"]) for row in run.table("dropped.tsv")] == [
+        ("rs2", "its weight is 0")
+    ]
+
+
+def test_an_id_takes_all_its_alleles_and_says_so(project):
+    project.vcf(record(100, {0: "0/1", 1: "2/2"}, name="rs1", alt="C,T"))
+    run = project.run(f"--set-id {write('sets', 'G rs1')}")
+    assert run.row["mac"] == "3"
+    assert "1 more ALT alleles share a listed ID" in run.log

@@ -176,7 +176,7 @@ def test_merge_refuses_what_does_not_add_up(cohort, tmp_path, monkeypatch):
         "1": "shard 2 of 2 is missing",
         "1 2 2": "shard 2/2 is repeated",
         "1 third": "different numbers of shards",
-        "1 seed": "--seed is 1 and 2",
+        "1 seed": "--seed is 1 in the first and 2 in the second",
         "1 covar": "the files of --covar differ",
         "1 sets": "--mask is",
         "1 cut": "unfinished",
@@ -202,7 +202,9 @@ def test_resume_notices_a_change_and_keeps_the_checkpoints_and_the_earlier_resul
         monkeypatch, lambda: scan(cohort, "out", "--covar covar"), OSError(28, "No space left on device")
     )
     assert full.refuses("No space left") and "--resume" in full.log
-    assert scan(cohort, "out", "--covar covar --resume --min-mac 6").refuses("--min-mac is 5.0 and 6.0")
+    assert scan(cohort, "out", "--covar covar --resume --min-mac 6").refuses(
+        "--min-mac is 5.0 in the first and 6.0 in the second"
+    )
     Path("covar").write_text(covariates.replace("\t55.1\t", "\t55.2\t"))
     assert scan(cohort, "out", "--covar covar --resume").refuses("the files of --covar differ")
     assert scan(cohort, "out", "--dry-run").status == 0 and Path("out.tsv").read_text() == earlier
