@@ -15,13 +15,15 @@ from rvtool.genotypes.reader import Address
 
 
 class PgenStore:
-    def __init__(self, path: Path, n_alleles: Sequence[int], position: Array, dosage: bool) -> None:
+    def __init__(self, path: Path, n_alleles: Array, position: Array, dosage: bool) -> None:
         self.path, self.position, self.dosage = path, position, dosage
         self.n_variants = len(n_alleles)
-        self.offsets = np.cumsum([0, *n_alleles], dtype=np.uintp) if max(n_alleles, default=2) > 2 else None
+        self.offsets = (
+            np.cumsum(np.append(0, n_alleles), dtype=np.uintp) if n_alleles.max(initial=2) > 2 else None
+        )
         self.keeps_all = np.array_equal(position, np.arange(len(position)))
         self._reader: Any = None
-        if n_alleles:
+        if self.n_variants:
             self.read([(self.n_variants - 1, 1)])  # a truncated file fails now, not after the scan
 
     def __getstate__(self) -> dict[str, Any]:

@@ -48,6 +48,8 @@ class Request:
 
 
 class Store(Protocol):
+    path: Path
+
     def read(self, addresses: Sequence[Address]) -> Calls: ...
 
 

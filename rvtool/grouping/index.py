@@ -9,8 +9,7 @@ from typing import Any
 
 from rvtool.errors import DataError
 
-Row = tuple[int, str, int, float | None]  # its number from 1, the variant's name, a member's number, a weight
-_ROWS = "SELECT rowid, coalesce(name, key), member, weight FROM listed"
+Row = tuple[int, str, str, int, float | None]  # its number from 1, then the key, name, member and weight
 
 
 @contextmanager
@@ -26,9 +25,9 @@ def scratch_database(path: Path) -> Iterator[sqlite3.Connection]:
 
 
 class VariantIndex:
-    """From (key, name, member, weight) rows, where the name is None if it is the key."""
+    """From rows of a key, the name as listed, a member's number, and a weight or NaN."""
 
-    def __init__(self, path: Path, rows: Iterable[tuple[str, str | None, int, float | None]]) -> None:
+    def __init__(self, path: Path, rows: Iterable[tuple[str, str, int, float]]) -> None:
         self.path = path
         with scratch_database(path) as database:
             database.execute("CREATE TABLE listed (key, name, member, weight)")
@@ -39,20 +38,22 @@ class VariantIndex:
         return {"path": self.path, "n_rows": self.n_rows}
 
     @cached_property
-    def _database(self) -> sqlite3.Connection:
-        return sqlite3.connect(f"{self.path.as_uri()}?immutable=1", uri=True)
+    def _cursor(self) -> sqlite3.Cursor:
+        return sqlite3.connect(f"{self.path.as_uri()}?immutable=1", uri=True).cursor()
 
-    def find(self, key: str) -> list[Row]:
-        return self._database.execute(f"{_ROWS} WHERE key = ?", (key,)).fetchall()
+    def between(self, first: str, last: str) -> list[Row]:
+        return self._cursor.execute(
+            "SELECT rowid, * FROM listed WHERE key BETWEEN ? AND ?", (first, last)
+        ).fetchall()
 
     def rows(self) -> Iterator[Row]:
         """In the order listed."""
-        return self._database.execute(f"{_ROWS} ORDER BY rowid")
+        return self._cursor.connection.execute("SELECT rowid, * FROM listed ORDER BY rowid")
 
     def names(self) -> Iterator[tuple[int, str]]:
         """Each name once, with one of its rows' numbers."""
-        return self._database.execute("SELECT rowid, coalesce(name, key) FROM listed GROUP BY key, name")
+        return self._cursor.connection.execute("SELECT rowid, name FROM listed GROUP BY key, name")
 
     def n_names(self) -> int:
-        (count,) = self._database.execute("SELECT count(*) FROM (SELECT 1 FROM listed GROUP BY key, name)")
-        return int(count[0])
+        query = "SELECT count(*) FROM (SELECT 1 FROM listed GROUP BY key, name)"
+        return int(self._cursor.execute(query).fetchone()[0])

@@ -1,5 +1,6 @@
 """Groups given as lists of variants, matched to the genotypes by ID or by position and alleles."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -66,10 +67,10 @@ class ListedGroups:
         self.origin, self.genome = origin, genome
         numbers: dict[tuple[str, int, str], int] = {}
 
-        def rows() -> Iterator[tuple[str, str | None, int, float | None]]:
+        def rows() -> Iterator[tuple[str, str, int, float]]:
             for name, member in listed:
-                key, number = name_key(name, genome), numbers.setdefault(member[:3], len(numbers))
-                yield key, None if name == key else name, number, member.weight
+                weight = math.nan if member.weight is None else member.weight  # None is slow to bind
+                yield name_key(name, genome), name, numbers.setdefault(member[:3], len(numbers)), weight
 
         self.index = VariantIndex(scratch, rows())
         self.members = [Member(*fields) for fields in numbers]
@@ -79,34 +80,42 @@ class ListedGroups:
     def assign(self, record: Record, allele: int, seen: Seen) -> Sequence[Member]:
         chrom, ref, alt = self.genome.chrom(record.chrom), record.ref, record.alts[allele]
         key = name_key(variant_key(chrom, record.pos, ref, alt), self.genome)
-        rows, swapped = self.index.find(key), list[Row]()
+        # Exchanging an indel's alleles names another variant, so only SNVs match that way round.
+        exchanged = (
+            variant_key(chrom, record.pos, alt, ref)
+            if len(ref) == len(alt) == 1 and key[-1] in "ACGTN"
+            else key
+        )
+        near = self.index.between(key, exchanged) if key <= exchanged else self.index.between(exchanged, key)
+        if record.id in (key, ".") and len(near) == 1 and near[0][1] == key:
+            return self._matched(near, seen)  # the usual case, and what the rest would find
+        rows, swapped = self._by_id(record, alt, key, seen)
+        members = self._matched(rows + [row for row in near if row[1] == key], seen)
+        taken = {member.gene for member in members}
+        swapped += [row for row in near if row[1] == exchanged and self.members[row[3]].gene not in taken]
+        seen.counts["swapped"] += bool(swapped)
+        return members + [member._replace(swapped=True) for member in self._matched(swapped, seen)]
+
+    def _by_id(self, record: Record, alt: str, key: str, seen: Seen) -> tuple[list[Row], list[Row]]:
+        """The rows that the record's IDs name: as it stands, and with REF and ALT exchanged."""
+        rows, swapped = list[Row](), list[Row]()
         for name in () if record.id in (key, ".") else dict.fromkeys([record.id, *record.id.split(";")]):
-            if (own_key := name_key(name, self.genome)) == key or not (by_id := self.index.find(own_key)):
+            if (own := name_key(name, self.genome)) == key or not (found := self.index.between(own, own)):
                 continue
             spelled = _spelled(name)
-            by_id = [row for row in by_id if row[1] == name] or ([] if spelled else by_id)
-            if spelled and (spelled[3].upper(), spelled[4].upper()) == (alt.upper(), ref.upper()):
-                swapped += by_id
-            elif not spelled or _names_allele(spelled, record, alt):
-                rows += by_id
-                seen.counts["shared IDs"] += seen.has_matched(by_id[0][0]) if by_id else 0
-        members = self._matched(rows, seen)
-        # Exchanging an indel's alleles names another variant, so only SNVs match that way round.
-        if len(ref) == len(alt) == 1 and (
-            exchanged := self.index.find(variant_key(chrom, record.pos, alt, ref))
-        ):
-            taken = {member.gene for member in members}
-            swapped += [row for row in exchanged if self.members[row[2]].gene not in taken]
-        if swapped:
-            seen.counts["swapped"] += 1
-            members += [member._replace(swapped=True) for member in self._matched(swapped, seen)]
-        return members
+            found = [row for row in found if row[2] == name] or ([] if spelled else found)
+            if spelled and (spelled[3].upper(), spelled[4].upper()) == (alt.upper(), record.ref.upper()):
+                swapped += found
+            elif found and (not spelled or _names_allele(spelled, record, alt)):
+                rows += found
+                seen.counts["shared IDs"] += seen.has_matched(found[0][0])
+        return rows, swapped
 
     def _matched(self, rows: list[Row], seen: Seen) -> list[Member]:
         if not seen.matched:
             seen.matched = bytearray(self.index.n_rows + 1)
         members = []
-        for row, _, number, weight in rows if len(rows) < 2 else sorted(set(rows)):
+        for row, _, _, number, weight in rows if len(rows) < 2 else sorted(set(rows)):
             seen.matched[row], member = True, self.members[number]
             members.append(member if weight is None else member._replace(weight=weight))
         return members
@@ -146,4 +155,4 @@ class ListedGroups:
 
     def _unmatched(self, seen: Seen) -> Iterator[tuple[str, Member]]:
         rows = self.index.rows() if seen.matched.count(True) < self.index.n_rows else ()
-        return ((name, self.members[number]) for row, name, number, _ in rows if not seen.has_matched(row))
+        return ((name, self.members[number]) for row, _, name, number, _ in rows if not seen.has_matched(row))

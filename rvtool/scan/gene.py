@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from itertools import chain
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from rvtool.errors import DataError
@@ -9,7 +11,7 @@ from rvtool.genome import X_LINKED, genome_order
 from rvtool.genotypes.reader import Address
 from rvtool.grouping.listed import variant_key
 from rvtool.grouping.source import Member
-from rvtool.scan.shelf import Shelf, Shelved
+from rvtool.scan.shelf import Shelf, Shelved, open_shelf
 
 Identity = tuple[str, str]
 # A Variant's fields, as one tuple for each allele of a record, and its Member; or a name and why it is dropped.
@@ -103,3 +105,18 @@ class Outline(NamedTuple):
     def load(self) -> Gene:
         variants, members, dropped = self.shelved.load()
         return Gene(self.name, list(map(Variant._make, variants)), members, dropped)
+
+
+def outlines(
+    genes: Sequence[tuple[str, Sequence[Shelved]]],
+    conditioned: Collection[Identity],
+    are_sets: bool,
+    n_masks: int,
+    path: Path,
+) -> list[Outline]:
+    """From each gene's name and shelved findings. The finished genes go on a shelf at `path`."""
+    with open_shelf(path) as shelf:
+        return [
+            Outline.of(Gene.of(name, chain(*map(Shelved.load, parts)), conditioned), are_sets, n_masks, shelf)
+            for name, parts in genes
+        ]

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -18,15 +19,18 @@ from rvtool.grouping.masks import Masks
 from rvtool.grouping.set_files import read_gene_sets
 from rvtool.grouping.source import Grouping, Member
 from rvtool.scan.condition import condition_names
-from rvtool.scan.gene import Finding, Gene, Outline, Variant
+from rvtool.scan.gene import Finding, Outline, Variant, outlines
 from rvtool.scan.inputs import Genotypes
 from rvtool.scan.pool import Pool
 from rvtool.scan.settings import Settings
 from rvtool.scan.shards import shard_of
-from rvtool.scan.shelf import open_shelf
 from rvtool.scan.survey import Scope, Survey, survey
 
 log = logging.getLogger(__name__)
+
+# Less than this does not repay starting workers.
+POOL_BYTES = 1 << 23  # of .pvar and .bim files
+POOL_VARIANTS = 400_000
 
 
 @dataclass(frozen=True)
@@ -81,7 +85,8 @@ def make_plan(
             for source in file.passes(request, -(-pool.jobs // len(genotypes.files))):
                 tasks.append((source, len(tasks), groupings[number], scope, work))
         found = Survey()
-        for part in (pool if options.vcf else Pool(1)).map(survey, tasks):
+        is_large = options.vcf or sum(file.paths[1].stat().st_size for file in genotypes.files) > POOL_BYTES
+        for part in (pool if is_large else Pool(1)).map(survey, tasks):
             found.update(part)
         return found
 
@@ -94,7 +99,7 @@ def make_plan(
         empty_masks = masks.check_labels(found.seen.labels.union(grouping.labels), **strictness)
     _report_matches(found, grouping, scope)
     _check_conditioned(found, scope)
-    genes = _genes(found, grouping, scope, not by_variant, masks, work)
+    genes = _genes(found, grouping, scope, not by_variant, masks, work, pool)
     _refuse_split_genes(genes)
     if not by_variant:
         _report_genes(genes, masks)
@@ -107,7 +112,9 @@ def make_plan(
         on_xy = any(gene.on_y or any(gene.on_x) for gene in genes)
         found = survey_all(replace(scope, decode=names, decode_xy=on_xy))
         genes = [
-            gene for gene in _genes(found, grouping, scope, not by_variant, masks, work) if gene.name in names
+            gene
+            for gene in _genes(found, grouping, scope, not by_variant, masks, work, pool)
+            if gene.name in names
         ]
     haploid = (
         np.any([part.get(chrom, np.zeros(len(sex), bool)) for part in found.haploid_samples], axis=0)
@@ -130,15 +137,17 @@ def _check_conditioned(found: Survey, scope: Scope) -> None:
 
 
 def _genes(
-    found: Survey, grouping: Grouping, scope: Scope, are_sets: bool, masks: Masks, work: Path
+    found: Survey, grouping: Grouping, scope: Scope, are_sets: bool, masks: Masks, work: Path, pool: Pool
 ) -> list[Outline]:
     found.shelve(_unmatched(found, grouping, scope), work / "unmatched")
     conditioned = {variant.identity for _, variant in found.conditioned}
-    genes = (Gene.of(name, found.findings(name), conditioned) for name in _requested(found, grouping, scope))
-    with open_shelf(work / "genes") as shelf:
-        return sorted(
-            (Outline.of(gene, are_sets, len(masks.names), shelf) for gene in genes), key=_gene_order
-        )
+    genes = [(name, found.genes.get(name, [])) for name in _requested(found, grouping, scope)]
+    pool = pool if found.seen.counts["alleles"] > POOL_VARIANTS else Pool(1)
+    tasks = [
+        (genes[part :: pool.jobs], conditioned, are_sets, len(masks.names), work / f"genes{part}")
+        for part in range(pool.jobs)
+    ]
+    return sorted(chain(*pool.map(outlines, tasks)), key=_gene_order)
 
 
 def _unmatched(found: Survey, grouping: Grouping, scope: Scope) -> Iterator[tuple[str, Finding]]:

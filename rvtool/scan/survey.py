@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
 from pathlib import Path
 
 from rvtool.arrays import Array
@@ -71,15 +70,14 @@ class Survey:
                 count, latest = count + 1, finding[0]
             put()
 
-    def findings(self, gene: str) -> Iterator[Finding]:
-        return chain.from_iterable(part.load() for part in self.genes.get(gene, ()))
-
     def update(self, other: "Survey") -> None:
         for gene, variants in other.genes.items():
             self.genes.setdefault(gene, []).extend(variants)
         self.seen.update(other.seen)
         self.contigs |= other.contigs
-        for name in ("conditioned", "first_records", "stores", "haploid_samples"):
+        known = {store.path: store for store in self.stores}  # the parts of a PLINK file share one reader
+        self.stores += [known.get(store.path, store) for store in other.stores]
+        for name in ("conditioned", "first_records", "haploid_samples"):
             getattr(self, name).extend(getattr(other, name))
 
 
