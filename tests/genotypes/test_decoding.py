@@ -175,7 +175,9 @@ def test_bed_and_pgen_give_the_counts_written(tmp_path_factory, seed):
     position = np.full(n, -1, np.int32)
     position[chosen] = np.arange(len(chosen))
     for suffixes in ((".bed", ".bim", ".fam"), (".pgen", ".pvar", ".psam")):
-        found = decode(PlinkFile(folder / "a", suffixes), folder, position)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("rvtool.genotypes.plink.MIN_PART_VARIANTS", 1)
+            found = decode(PlinkFile(folder / "a", suffixes), folder, position, n_parts=1 + seed % 4)
         np.testing.assert_array_equal(np.nan_to_num(found, nan=3), counts[:, chosen])
 
 
