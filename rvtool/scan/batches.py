@@ -1,5 +1,6 @@
 """Running the batches of genes that have no checkpoint yet."""
 
+import gc
 import pickle
 import threading
 import time
@@ -52,10 +53,13 @@ def run_batches(
 
 def _test_in_worker(job_path: str, index: int, genes: Sequence[Outline]) -> tuple[int, Outcome]:
     """Each worker reads the null models once, rather than receiving them with every batch."""
-    if getattr(_loaded, "path", None) != job_path:
+    if is_first := getattr(_loaded, "path", None) != job_path:
         if not Path(job_path).exists():
             raise DataError(f"a worker cannot see {job_path}; --out must be on a file system that all share")
         with Path(job_path).open("rb") as file:
             _loaded.job, _loaded.path = pickle.load(file), job_path
         threadpool_limits(1)
-    return index, _loaded.job.test_genes([gene.load() for gene in genes])
+    outcome = _loaded.job.test_genes([gene.load() for gene in genes])
+    if is_first:  # joblib may collect garbage every second, and would visit all of numba's objects each time
+        gc.freeze()
+    return index, outcome

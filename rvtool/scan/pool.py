@@ -1,5 +1,6 @@
 """Where tasks run: in this process, in joblib's local workers, or on a Dask cluster through joblib."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
@@ -28,6 +29,8 @@ class Pool:
             return
         from joblib import Parallel, delayed, parallel_config
 
+        # joblib takes a large null model for a leak, and restarts the worker once. Nothing is lost.
+        warnings.filterwarnings("ignore", "A worker stopped while some jobs")
         backend = (
             parallel_config("dask", client=self.client, wait_for_workers_timeout=WORKER_SECONDS)
             if self.client
