@@ -119,12 +119,8 @@ def dense_kinship():
 
 def killed():
     """Twenty runs, each killed at a random moment and then resumed."""
-    line, rng, same, mid_run = (
-        scan("kbac", "20k", options="--region 1 --region 2 --region 3 --region 4 --region 5"),
-        np.random.default_rng(SEED),
-        0,
-        0,
-    )
+    line, rng = scan("multiskat --per-trait", "check"), np.random.default_rng(SEED)
+    same = mid_run = 0
 
     def take_tables():
         found = {path.name: path.read_bytes() for path in WORK.glob(f"{OWN}.*tsv")}
@@ -135,12 +131,12 @@ def killed():
     seconds, expected = min(timed(line).wall for _ in range(2)), take_tables()
     for _ in range(20):
         with subprocess.Popen(shlex.split(line), cwd=WORK) as process:
-            time.sleep(rng.uniform(0.4, 1) * seconds)
+            time.sleep(rng.uniform(0.1, 1) * seconds)
             process.kill()
         mid_run += (WORK / f"{OWN}.work/checkpoints/0.json").exists()
         timed(f"{line} --resume")
         same += take_tables() == expected
-    print(f"{same} of 20 killed runs resumed to identical tables; {mid_run} had checkpoints")
+    print(f"{same} of 20 killed runs resumed to identical tables; {mid_run} had checkpoints", flush=True)
     if same < 20:
         sys.exit(1)
 
