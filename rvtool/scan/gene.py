@@ -80,6 +80,7 @@ class Gene(NamedTuple):
 class Outline(NamedTuple):
     name: str
     size: int
+    n_dropped: int
     is_set: bool  # or else only a window of variants that are tested one by one
     ends: tuple[tuple[str, int], ...]  # the first and last variants' places, if there are any
     mask_sizes: tuple[int, ...]
@@ -94,6 +95,7 @@ class Outline(NamedTuple):
         return cls(
             gene.name,
             len(variants),
+            len(gene.dropped),
             is_set,
             (variants[0][:2], variants[-1][:2]) if variants else (),
             tuple(sum(count for bits, count in tally.items() if bits >> bit & 1) for bit in range(n_masks)),

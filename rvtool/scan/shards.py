@@ -9,13 +9,18 @@ from rvtool.stats.block import MAX_COLUMNS
 BATCH_WORK = 4000
 GENE_WORK = 30  # a gene's fixed cost, in variants
 CROWDING = 200  # at this many variants, a gene's matrices cost as much as reading it
+DROPPED_PER_VARIANT = 10  # their rows cost little time, but a batch holds them all
 
 
 def work_of(genes: Sequence[Outline]) -> int:
-    return sum(
-        gene.size + GENE_WORK + min(gene.size, MAX_COLUMNS) ** 2 // CROWDING * gene.is_set if gene.size else 1
-        for gene in genes
-    )
+    return sum(map(_work, genes))
+
+
+def _work(gene: Outline) -> int:
+    work = gene.size + GENE_WORK if gene.size else 1
+    if gene.is_set:
+        work += min(gene.size, MAX_COLUMNS) ** 2 // CROWDING + gene.n_dropped // DROPPED_PER_VARIANT
+    return work
 
 
 def make_batches(genes: Sequence[Outline]) -> list[list[Outline]]:
@@ -26,7 +31,7 @@ def make_batches(genes: Sequence[Outline]) -> list[list[Outline]]:
             batches.append([])
             work = 0
         batches[-1].append(gene)
-        work += work_of([gene])
+        work += _work(gene)
     return batches
 
 
