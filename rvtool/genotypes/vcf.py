@@ -1,20 +1,19 @@
-"""VCF, as plain text, gzip or bgzip, and BCF."""
+"""VCF, as plain text, gzip or bgzip. A BCF file is handed on to bcf.py."""
 
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from rvtool.arrays import Array
 from rvtool.errors import DataError
 from rvtool.genome import Genome, Region
-from rvtool.genotypes import bgzf
+from rvtool.genotypes import bcf, bgzf
 from rvtool.genotypes.reader import Pass, Record, Request
 from rvtool.genotypes.spill import SpillingPass
-from rvtool.genotypes.vcf_calls import Decoder, decode_arrays, decode_text
+from rvtool.genotypes.vcf_calls import Decoder, decode_text
 from rvtool.text import reading
 
 BOM = b"\xef\xbb\xbf"
@@ -37,7 +36,7 @@ class VcfFile:
                         break
         self.is_bcf = bool(header) and header[0].startswith("BCF\x02")
         if self.is_bcf:
-            header = _open_bcf(path).raw_header.splitlines()
+            header = bcf.open_bcf(path).raw_header.splitlines()
         if not header or not header[-1].startswith("#CHROM\tPOS\t"):
             raise DataError(f"{path} is not a VCF or BCF file: it has no tab-separated #CHROM line")
         self.meta, self.samples = header[:-1], header[-1].rstrip("\t").split("\t")[9:]
@@ -46,7 +45,7 @@ class VcfFile:
     def sites(self) -> Iterator[Record]:
         """Every record, without its genotypes."""
         if self.is_bcf:
-            return (_bcf_record(record, True) for record in _bcf_records(self.path, samples=[]))
+            return bcf.sites(self.path)
         return (record for record, _, _ in _text_records(self.path, bgzf.part_lines(self.path, (0, None))))
 
     def passes(self, request: Request, n_parts: int) -> Sequence[Pass]:
@@ -57,7 +56,7 @@ class VcfFile:
                 option = "--dosage" if key == "DS" else f"--min-{key.lower()}"
                 raise DataError(f"{self.path} declares no FORMAT field {key}, which {option} needs")
         if self.is_bcf:
-            return [_BcfPass(self.path, self.samples, request, 0)]
+            return [bcf.BcfPass(self.path, self.samples, request, 0)]
         index = next(filter(Path.exists, (Path(f"{self.path}.{kind}") for kind in ("tbi", "csi"))), None)
         # An index older than its file may belong to an earlier version, and would lose records silently.
         if request.regions and index and index.stat().st_mtime >= self.path.stat().st_mtime:
@@ -131,56 +130,3 @@ def _indexed_lines(path: Path, index: Path, regions: Sequence[Region], genome: G
                             yield line.encode("latin-1") + b"\n"
                 except ValueError:
                     raise DataError(f"{path} is corrupt, or {index} is not its index") from None
-
-
-def _open_bcf(path: Path, **options: Any) -> Any:
-    import cyvcf2
-
-    cyvcf2.cyvcf2.set_htslib_log_level(0)
-    try:
-        return cyvcf2.VCF(str(path), **options)
-    except Exception as error:  # cyvcf2 raises nothing more specific
-        raise DataError(f"{path} is truncated or corrupt ({error})") from None
-
-
-def _bcf_records(path: Path, **options: Any) -> Iterator[Any]:
-    file = _open_bcf(path, **options)
-    try:
-        yield from file
-    except Exception as error:
-        raise DataError(f"{path} is truncated or corrupt ({error})") from None
-
-
-def _bcf_record(record: Any, needs_info: bool) -> Record:
-    def text(value: Any) -> str:
-        if isinstance(value, tuple):
-            return ",".join(map(text, value))
-        return "." if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
-
-    info = (
-        (key if value is True else f"{key}={text(value)}" for key, value in record.INFO) if needs_info else ()
-    )
-    return Record(
-        record.CHROM,
-        record.POS,
-        record.ID or ".",
-        record.REF,
-        record.ALT or ["."],
-        record.FILTER or ".",
-        ";".join(info),
-    )
-
-
-class _BcfPass(SpillingPass):
-    def _records(self) -> Iterator[Record]:
-        for self._record in _bcf_records(self.path):
-            yield _bcf_record(self._record, self.request.needs_info)
-
-    def _decode(self, record: Record, haploid: Array, out: Decoder) -> tuple[int, int, int]:
-        gt, *others = self.format_keys(record, self._record.FORMAT)
-        alleles = self._record.genotype.array() if gt >= 0 else np.empty((0, 1), np.int16)
-        gq, dp, ds = (
-            self._record.format(key).astype(np.float32) if place >= 0 else np.empty((0, 1), np.float32)
-            for key, place in zip(("GQ", "DP", "DS"), others)
-        )
-        return decode_arrays(alleles, gq, dp, ds, haploid, out)

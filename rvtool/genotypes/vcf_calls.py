@@ -1,7 +1,7 @@
 """One VCF or BCF record's sample columns as sparse ALT dosages.
 
 Text is scanned here, because htslib spends 20 to 60 ns on each genotype and nearly all of them are 0/0.
-BCF comes as arrays from cyvcf2. Both go through `_emit`, which holds the rules for a call.
+BCF comes as arrays. Both go through `_emit`, which holds the rules for a call.
 """
 
 from typing import NamedTuple
@@ -20,7 +20,7 @@ PROBLEMS = {
     BAD_NUMBER: "GQ, DP or DS is not a number",
     BAD_DOSAGE: "DS needs one value per ALT allele, from 0 to the call's ploidy",
 }
-MISSING, ABSENT = -1, -2  # allele codes, as in cyvcf2
+MISSING, ABSENT = -1, -2  # allele codes
 TAB, COLON, COMMA, DOT, SLASH, BAR, ZERO, MINUS, PLUS, LETTER_E = b"\t:,./|0-+e"
 TWO_UNPHASED, TWO_PHASED = (np.uint64(int.from_bytes(call * 2, "little")) for call in (b"0/0\t", b"0|0\t"))
 
@@ -209,19 +209,22 @@ def _is_reference(text: Array, at: int) -> bool:
 def decode_arrays(
     alleles: Array, gq: Array, dp: Array, ds: Array, haploid: Array, out: Decoder
 ) -> tuple[int, int, int]:
-    """As `decode_text`, from cyvcf2's arrays. Unused ones are empty; `alleles` ends in a phase column."""
+    """As `decode_text`, from a BCF record's arrays. Unused ones are empty.
+
+    `alleles` holds 2 (allele + 1) + phase, and a negative number past the end of a call.
+    """
     position, min_gq, min_dp, may_be_male, sample, dosage = out
-    ploidy, only_gt = alleles.shape[1] - 1, not (len(gq) or len(dp) or len(ds))
+    ploidy, only_gt = alleles.shape[1], not (len(gq) or len(dp) or len(ds))
     if len(ds) and ds.shape[1] != dosage.shape[1]:
         return BAD_DOSAGE, 0, 0
     count, n_single = 0, 0
     for i in range(len(position)):
-        if (only_gt and ploidy == 2 and alleles[i, 0] == 0 and alleles[i, 1] == 0) or position[i] < 0:
+        if (only_gt and ploidy == 2 and alleles[i, 0] | 1 == 3 and alleles[i, 1] | 1 == 3) or position[i] < 0:
             continue
-        if ploidy > 2 and alleles[i, 2] != ABSENT:
+        if ploidy > 2 and alleles[i, 2] >= 0:
             return POLYPLOID, i, 0
-        first = max(int(alleles[i, 0]), MISSING) if ploidy > 0 else MISSING
-        second = int(alleles[i, 1]) if ploidy > 1 else ABSENT
+        first = max(int(alleles[i, 0]) // 2 - 1, MISSING) if ploidy > 0 else MISSING
+        second = max(int(alleles[i, 1]) // 2 - 1, ABSENT) if ploidy > 1 else ABSENT
         passes = not ((len(gq) and 0 <= gq[i, 0] < min_gq) or (len(dp) and 0 <= dp[i, 0] < min_dp))
         if len(ds):
             dosage[count] = ds[i]

@@ -78,7 +78,7 @@ def plain_dosages(line, options, chosen):
 
 def random_records(rng, n_samples):
     for pos in range(1, rng.integers(2, 7)):
-        n_alts = rng.choice([1, 1, 2, 11])
+        n_alts = rng.choice([1, 1, 1, 2, 11, 70])  # past 62, BCF needs two bytes an allele
         keys = ["GT", *rng.permutation(["AD", "GQ", "DP", "DS"])[: rng.choice([0, 0, 2, 4])]]
         separators, calls = rng.choice(["/", "|", "/|"]), []
         for _ in range(n_samples):
@@ -218,3 +218,13 @@ def test_a_malformed_record_is_refused_by_name(keys, calls, message, tmp_path):
     path = write(tmp_path / "a.vcf", *vcf_lines("abc", [f"1\t7\t.\tA\tG\t.\t.\t.\t{keys}\t{calls}"]))
     with pytest.raises(DataError, match=f"record 1:7: .*{message}"):
         decode(VcfFile(path), tmp_path, options=CallOptions(dosage=True, min_gq=1))
+
+
+@pytest.mark.parametrize("compressed", [True, False])
+def test_gt_is_found_after_other_fields_of_a_bcf(tmp_path, compressed):
+    depths = ",".join(["300"] * 20)
+    record = f"1\t5\t.\tA\tG\t.\t.\t.\tAD:DS:GT\t{depths}:1:0/1\t1:0:0|0\t.:2:1/1"
+    vcf_to_bcf(write(tmp_path / "a.vcf", *vcf_lines("abc", [record], CONTIGS)), path := tmp_path / "a.bcf")
+    if not compressed:
+        path.write_bytes(gzip.decompress(path.read_bytes()))
+    assert decode(VcfFile(path), tmp_path).tolist() == [[1, 0, 2]]
