@@ -28,13 +28,13 @@ def open_bcf(path: Path, **options: Any) -> Any:
 
 
 def sites(path: Path) -> Iterator[Record]:
-    return (_site(record, True) for record in _records(path, samples=[]))
+    return (site for site, _ in _records(path, True, samples=[]))
 
 
-def _records(path: Path, **options: Any) -> Iterator[Any]:
+def _records(path: Path, needs_info: bool, **options: Any) -> Iterator[tuple[Record, Any]]:
     file = open_bcf(path, **options)
     try:
-        yield from file
+        yield from ((_site(record, needs_info), record) for record in file)
     except Exception as error:
         raise DataError(f"{path} is truncated or corrupt ({error})") from None
 
@@ -61,8 +61,9 @@ def _site(record: Any, needs_info: bool) -> Record:
 
 class BcfPass(SpillingPass):
     def _records(self) -> Iterator[Record]:
-        for self._record, self._columns in zip(_records(self.path), _sample_columns(self.path)):
-            yield _site(self._record, self.request.needs_info)
+        records = _records(self.path, self.request.needs_info)
+        for (site, self._record), self._columns in zip(records, _sample_columns(self.path)):
+            yield site
 
     def _decode(self, record: Record, haploid: Array, out: Decoder) -> tuple[int, int, int]:
         gt, *others = self.format_keys(record, self._record.FORMAT)

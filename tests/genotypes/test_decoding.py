@@ -228,3 +228,17 @@ def test_gt_is_found_after_other_fields_of_a_bcf(tmp_path, compressed):
     if not compressed:
         path.write_bytes(gzip.decompress(path.read_bytes()))
     assert decode(VcfFile(path), tmp_path).tolist() == [[1, 0, 2]]
+
+
+def test_a_damaged_bcf_is_read_or_refused(tmp_path):
+    rng, path = np.random.default_rng(1), tmp_path / "a.bcf"
+    lines = vcf_lines([f"s{i}" for i in range(9)], list(random_records(rng, 9)), CONTIGS)
+    vcf_to_bcf(write(tmp_path / "a.vcf", *lines), path)
+    whole, refused = gzip.decompress(path.read_bytes()), 0
+    for at in rng.integers(9 + int.from_bytes(whole[5:9], "little"), len(whole), 500):
+        path.write_bytes(whole[:at] + bytes([rng.integers(256)]) + whole[at + 1 :])
+        try:
+            decode(VcfFile(path), tmp_path)
+        except DataError:
+            refused += 1
+    assert 50 < refused < 450
