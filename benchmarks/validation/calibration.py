@@ -30,7 +30,7 @@ def bulk(scenario, n_tests):
     genes = scenario.genes(rng, N_GENES)
     blocks = [scenario.prepare(gene) for gene in genes]
     rates = defaultdict(list)
-    for _ in range(max(2, round(n_tests * scenario.bulk_share / N_GENES))):
+    for _ in range(max(2, min(n_tests, scenario.most_tests) // N_GENES)):
         trait = scenario.trait(rng)
         model, results = scenario.fit(trait), []
         uncalled = scenario.uncalled(rng, trait, (cohorts.N, 8))

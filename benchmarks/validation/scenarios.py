@@ -22,7 +22,7 @@ class Scenario:
     discrete = False
     weights = (1, 25)
     columns = ("p",)
-    bulk_share = 1.0  # of the standard's number of null tests
+    most_tests = 100_000  # under the null, at any level
 
     def __str__(self):
         return ", ".join(filter(None, [self.method, self.shape, self.detail, "ancestry" * self.ancestry]))
@@ -154,7 +154,7 @@ class Kbac(Scenario):
 class RegTest(Scenario):
     method = "regtest"
     weights = (1, 1)
-    bulk_share = 0.2
+    most_tests = 20_000
     columns = (*(f"p_{name}" for name in regtest.METHODS), "p")
 
     def trait(self, rng):
