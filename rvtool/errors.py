@@ -13,6 +13,14 @@ class Untestable(DataError):
     """One set of variants has no test. A scan records the reason and goes on."""
 
 
+def raise_if_interrupted(error: BaseException | None) -> None:
+    """A signal that arrives in compiled code comes out as a SystemError, with the interrupt as its cause."""
+    while isinstance(error, SystemError):
+        error = error.__cause__
+    if isinstance(error, KeyboardInterrupt):
+        raise error from None
+
+
 def examples(values: Iterable[object], limit: int = 3) -> str:
     """The first few values, quoted, for a message."""
     shown = [repr(str(value)[:60]) for value in islice(values, limit + 1)]

@@ -16,7 +16,7 @@ from rvtool.cli.pomskat import pomskat
 from rvtool.cli.regtest import regtest
 from rvtool.cli.report import report
 from rvtool.cli.simulate import simulate
-from rvtool.errors import DataError
+from rvtool.errors import DataError, raise_if_interrupted
 
 
 class Terminated(KeyboardInterrupt):
@@ -34,7 +34,11 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            try:
+                return super().invoke(ctx)
+            except SystemError as error:
+                raise_if_interrupted(error)
+                raise
         except DataError as error:
             raise click.ClickException(str(error)) from None
         except OSError as error:

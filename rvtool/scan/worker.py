@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from rvtool.errors import Untestable
+from rvtool.errors import Untestable, raise_if_interrupted
 from rvtool.genotypes.calls import Calls
 from rvtool.genotypes.reader import Store
 from rvtool.scan.follow_up import variant_cells, without_each
@@ -28,6 +28,7 @@ class Tested(NamedTuple):
 
 
 def failure(error: Exception) -> str:
+    raise_if_interrupted(error)
     return (
         str(error)
         if isinstance(error, Untestable)

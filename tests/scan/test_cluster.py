@@ -237,6 +237,24 @@ def test_a_running_scan_holds_its_prefix_and_resumes_after_a_signal(cohort, tmp_
     assert tables(out) == tables(tmp_path / "fresh")
 
 
+@pytest.mark.parametrize(
+    ("place", "command"),
+    [
+        ("rvtool.engines.multiskat.MultiSkat.test", "multiskat"),
+        ("rvtool.engines.multiskat.MultiSkat.eliminate", "multiskat"),
+        ("rvtool.engines.multiskat.MultiSkat.__init__", "multiskat"),
+        ("rvtool.engines.mtaf.Mtaf.test_variants", "mtaf --by variant"),
+    ],
+)
+def test_a_signal_in_compiled_code_is_not_a_failed_gene(cohort, tmp_path, monkeypatch, place, command):
+    def as_numba_does(*_, **__):
+        raise SystemError("returned a result with an exception set") from KeyboardInterrupt()
+
+    monkeypatch.setattr(place, as_numba_does)
+    assert scan(cohort, tmp_path / "out", command=command).status == 130
+    assert not (tmp_path / "out.tsv").exists()
+
+
 def test_a_killed_local_worker_leaves_a_run_that_resumes(cohort, tmp_path, monkeypatch):
     from joblib.externals.loky import reusable_executor
 
