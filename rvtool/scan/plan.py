@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -111,11 +111,7 @@ def make_plan(
         names = frozenset(gene.name for gene in genes)
         on_xy = any(gene.on_y or any(gene.on_x) for gene in genes)
         found = survey_all(replace(scope, decode=names, decode_xy=on_xy))
-        genes = [
-            gene
-            for gene in _genes(found, grouping, scope, not by_variant, masks, work, pool)
-            if gene.name in names
-        ]
+        genes = _genes(found, grouping, scope, not by_variant, masks, work, pool, only=names)
     haploid = (
         np.any([part.get(chrom, np.zeros(len(sex), bool)) for part in found.haploid_samples], axis=0)
         for chrom in "XY"
@@ -137,11 +133,22 @@ def _check_conditioned(found: Survey, scope: Scope) -> None:
 
 
 def _genes(
-    found: Survey, grouping: Grouping, scope: Scope, are_sets: bool, masks: Masks, work: Path, pool: Pool
+    found: Survey,
+    grouping: Grouping,
+    scope: Scope,
+    are_sets: bool,
+    masks: Masks,
+    work: Path,
+    pool: Pool,
+    only: Collection[str] | None = None,
 ) -> list[Outline]:
     found.shelve(_unmatched(found, grouping, scope), work / "unmatched")
     conditioned = {variant.identity for _, variant in found.conditioned}
-    genes = [(name, found.genes.get(name, [])) for name in _requested(found, grouping, scope)]
+    genes = [
+        (name, found.genes.get(name, []))
+        for name in _requested(found, grouping, scope)
+        if only is None or name in only
+    ]
     pool = pool if found.seen.counts["alleles"] > POOL_VARIANTS else Pool(1)
     tasks = [
         (genes[part :: pool.jobs], conditioned, are_sets, len(masks.names), work / f"genes{part}")

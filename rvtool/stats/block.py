@@ -125,9 +125,8 @@ class Block:
         cross = _project(*self._spans, UNWEIGHTED, diagonals, table).transpose(1, 0, 2)
         if self._dense_variants().any():
             return np.array([self.gram(own.copy()) for own in diagonals.T]), cross
-        return _sparse_gram(*self._spans, UNWEIGHTED, diagonals, self.n_samples).transpose(
-            2, 0, 1
-        ).copy(), cross
+        grams = _sparse_gram(*self._spans, UNWEIGHTED, diagonals, self.n_samples)
+        return grams.transpose(2, 0, 1).copy(), cross
 
     @property
     def _spans(self) -> tuple[Array, Array, Array, Array]:
